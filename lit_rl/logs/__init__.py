@@ -1,0 +1,20 @@
+"""Operator logs: reading, writing and checking them. Nothing here needs torch."""
+
+from lit_rl.logs.checks import check_trainable, find_problems
+from lit_rl.logs.fingerprint import Fingerprint
+from lit_rl.logs.inspection import Inspection, inspect_log
+from lit_rl.logs.operator_log import OperatorLog
+from lit_rl.logs.read import read_log
+from lit_rl.logs.write import check_writable, write_log
+
+__all__ = [
+    "Fingerprint",
+    "Inspection",
+    "OperatorLog",
+    "check_trainable",
+    "check_writable",
+    "find_problems",
+    "inspect_log",
+    "read_log",
+    "write_log",
+]

@@ -1,0 +1,105 @@
+"""The account of a log that `inspect` gives."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_rl.logs.checks import find_problems
+from lit_rl.logs.read import read_log
+from lit_rl.logs.transitions import find_transitions
+
+
+@dataclass(frozen=True)
+class ColumnRange:
+    name: str
+    role: str
+    min: float
+    mean: float
+    max: float
+    missing: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    source: str
+    rows: int
+    transitions: int
+    episodes: int
+    episodes_without_transitions: int
+    mean_return: float | None
+    min_return: float | None
+    max_return: float | None
+    columns: list[ColumnRange]
+    dropped: dict[str, int]
+    problems: list[str]
+    trainable: bool
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        counts = f"{self.rows:,} rows, {self.episodes:,} episodes, {self.transitions:,} transitions"
+        if self.episodes_without_transitions:
+            counts += f"; {self.episodes_without_transitions:,} more episodes have no transition"
+        returns = "No rewards, so only cloning (method A) can learn from it."
+        if self.mean_return is not None:
+            returns = f"Return: mean {self.mean_return:.6g}, from {self.min_return:.6g} to {self.max_return:.6g}"
+        width = max(len(column.name) for column in self.columns) + 2
+        lines = [
+            f"{self.source}: {counts}",
+            returns,
+            "",
+            f"{'':{width}}{'':12}{'min':>12}{'mean':>12}{'max':>12}{'missing':>12}",
+            *(
+                f"{c.name:{width}}{c.role:12}{c.min:12.5g}{c.mean:12.5g}{c.max:12.5g}{c.missing:12,}"
+                for c in self.columns
+            ),
+            "",
+            "Rows dropped:" if self.dropped else "No row was dropped.",
+            *(f"{count:12,}  {reason}" for reason, count in self.dropped.items()),
+            "Problems:" if self.problems else "No problem was found.",
+            *(f"  - {problem}" for problem in self.problems),
+        ]
+        if not self.trainable:
+            lines.append("Training will not start until the actions are inside their limits.")
+        return "\n".join(lines)
+
+
+def inspect_log(path: str | Path) -> Inspection:
+    log = read_log(path)
+    rows, returns = log.rows, log.episode_returns()
+    episodes = len(np.unique(log.episode))
+    roles = {
+        "observation": rows.observations,
+        "action": rows.actions,
+        "reward": {} if rows.rewards is None else {"reward": rows.rewards},
+    }
+    return Inspection(
+        source=log.source,
+        rows=len(rows) + rows.removed.total() - rows.repeated,
+        transitions=len(log),
+        episodes=episodes,
+        episodes_without_transitions=int(rows.starts.sum()) - episodes,
+        mean_return=float(returns.mean()) if len(returns) else None,
+        min_return=float(returns.min()) if len(returns) else None,
+        max_return=float(returns.max()) if len(returns) else None,
+        columns=[
+            _column_range(name, role, values)
+            for role, columns in roles.items()
+            for name, values in columns.items()
+        ],
+        dropped=find_transitions(rows)[1],
+        problems=find_problems(log),
+        trainable=not rows.faults,
+    )
+
+
+def _column_range(name: str, role: str, values: np.ndarray) -> ColumnRange:
+    present = values[np.isfinite(values)]
+    # Through text, so that float32's 0.1 is reported as 0.1.
+    low, high = float(str(present.min())), float(str(present.max()))
+    return ColumnRange(
+        name, role, low, float(present.mean(dtype=float)), high, len(values) - len(present)
+    )

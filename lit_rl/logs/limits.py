@@ -1,0 +1,16 @@
+"""The largest input that is read. Anything larger is refused before it is loaded."""
+
+from lit_rl.errors import UserError
+
+MAX_FILE_BYTES = 16 * 2**30
+MAX_VALUES = 2**31  # rows times columns: 8 GiB as float32
+MAX_COLUMNS = 4096
+MAX_SHEET_BYTES = 2**30  # an xlsx file, unpacked
+MAX_SPEC_BYTES = 2**16
+MAX_REWARD_CHARACTERS = 1000
+MAX_HISTORY = 100
+
+
+def refuse_above(limit: int, amount: float, what: str, source: object) -> None:
+    if amount > limit:
+        raise UserError(f"{source}: {amount:,.0f} {what}, and the limit is {limit:,}. Use less.")

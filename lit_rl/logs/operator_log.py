@@ -1,0 +1,143 @@
+"""An operator's log as transitions."""
+
+from functools import cached_property
+
+import numpy as np
+
+from lit_rl.errors import UserError
+from lit_rl.logs.fingerprint import (
+    Fingerprint,
+    covered_rows,
+    first_copies,
+    hash_rows,
+    take_fingerprint,
+)
+from lit_rl.logs.rows import Columns, Rows
+
+HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARES_ALLOWED = (0.1, 0.35)
+
+
+class OperatorLog:
+    """Transitions in time order. Each row is stored once, and arrays are built on first use."""
+
+    def __init__(self, rows: Rows, index: np.ndarray) -> None:
+        self.rows = rows
+        self.index = index  # the row at which each transition starts
+        self.source = rows.source
+        self.action_names = list(rows.actions)
+        self.observation_names = [
+            f"{name}[-{age}]" if age else name
+            for age in range(rows.history)
+            for name in rows.observations
+        ]
+        self.action_low: np.ndarray | None = None
+        self.action_high: np.ndarray | None = None
+        if rows.limits:
+            self.action_low, self.action_high = np.array(
+                [*rows.limits.values()], np.float32
+            ).T.copy()
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"OperatorLog({self.source!r}, {len(self):,} transitions)"
+
+    @cached_property
+    def observations(self) -> np.ndarray:
+        return _gather(self.rows.observations, self.index, self.rows.history)
+
+    @cached_property
+    def actions(self) -> np.ndarray:
+        return _gather(self.rows.actions, self.index)
+
+    @cached_property
+    def rewards(self) -> np.ndarray | None:
+        return None if self.rows.rewards is None else self.rows.rewards[self.index]
+
+    @cached_property
+    def next_observations(self) -> np.ndarray:
+        """A terminal transition whose next state was not logged repeats its own."""
+        rows = self.rows
+        if rows.next_observations is None:
+            return _gather(rows.observations, self.index + ~self.terminated, rows.history)
+        logged = _gather(rows.next_observations, self.index)
+        return (
+            logged
+            if np.isfinite(logged).all()
+            else np.where(np.isfinite(logged), logged, self.observations)
+        )
+
+    @cached_property
+    def previous_actions(self) -> np.ndarray:
+        """The action one row earlier in the episode; not finite where there is none."""
+        previous = _gather(self.rows.actions, self.index - 1)
+        previous[self.rows.starts[self.index]] = np.nan
+        return previous
+
+    @cached_property
+    def terminated(self) -> np.ndarray:
+        return self.rows.terminated[self.index]
+
+    @cached_property
+    def episode(self) -> np.ndarray:
+        """Episodes are numbered from 0 in the whole log, and keep their number in a part of it."""
+        return self.rows.episode[self.index].astype(np.int64)
+
+    def episode_returns(self) -> np.ndarray:
+        """The sum of all logged rewards of each episode that has a transition here."""
+        rewards = self.rows.rewards
+        if rewards is None:
+            return np.empty(0)
+        totals = np.bincount(self.rows.episode, np.where(np.isfinite(rewards), rewards, 0))
+        return totals[np.unique(self.episode)]
+
+    def select(self, which: np.ndarray | slice) -> "OperatorLog":
+        return OperatorLog(self.rows, self.index[which])
+
+    def head(self, records: int) -> "OperatorLog":
+        if not 0 < records <= len(self):
+            raise UserError(
+                f"{self.source} holds {len(self):,} records, and {records:,} were asked for. "
+                f"Ask for 1 to {len(self):,}, or use a longer log."
+            )
+        return self.select(slice(records))
+
+    def split(self) -> tuple["OperatorLog", "OperatorLog"]:
+        """The part to train on, and the last fifth or so, cut between episodes if that is near.
+
+        A copy of an episode goes to the same side as the original.
+        """
+        first_row = np.flatnonzero(self.rows.starts)
+        original = first_copies(hash_rows(self.rows), self.rows.starts)[self.episode]
+        original_row = first_row[original] + self.index - first_row[self.episode]
+        distinct = np.unique(original_row)
+        if len(distinct) < 2:
+            return self, self.select(slice(0))
+        cut = len(distinct) - max(1, round(HELD_OUT_SHARE * len(distinct)))
+        boundaries = np.searchsorted(distinct, first_row)
+        nearest = boundaries[np.abs(boundaries - cut).argmin()]
+        least, most = HELD_OUT_SHARES_ALLOWED
+        if least <= 1 - nearest / len(distinct) <= most:
+            cut = nearest
+        held_out = original_row >= distinct[cut]
+        return self.select(~held_out), self.select(held_out)
+
+    def fingerprint(self) -> Fingerprint:
+        """Says which transitions these are, in plain values that a checkpoint can hold."""
+        return take_fingerprint(hash_rows(self.rows), self.index)
+
+    def unseen(self, fingerprints: list[Fingerprint]) -> "OperatorLog":
+        """The transitions that none of the fingerprints covers."""
+        return self.select(~covered_rows(hash_rows(self.rows), fingerprints)[self.index])
+
+
+def _gather(columns: Columns, index: np.ndarray, history: int = 1) -> np.ndarray:
+    gathered = np.empty((len(index), history, len(columns)), np.float32)
+    for start in range(0, len(index), 2**14):  # by blocks, which stay in the processor's cache
+        block = slice(start, start + 2**14)
+        by_age = index[block, None] - np.arange(history)
+        for i, values in enumerate(columns.values()):
+            gathered[block, :, i] = values[by_age]
+    return gathered.reshape(len(index), history * len(columns))

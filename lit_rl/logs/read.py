@@ -1,0 +1,47 @@
+"""Choosing the reader for a path."""
+
+from pathlib import Path
+
+import polars as pl
+
+from lit_rl.errors import UserError
+from lit_rl.logs.minari_dataset import find_minari, read_minari
+from lit_rl.logs.npz import read_npz
+from lit_rl.logs.operator_log import OperatorLog
+from lit_rl.logs.plain import read_plain
+from lit_rl.logs.raw import read_raw
+from lit_rl.logs.rows import Rows
+from lit_rl.logs.spec import read_spec
+from lit_rl.logs.transitions import find_transitions
+
+
+def read_log(path: str | Path) -> OperatorLog:
+    """Reads a plain table, an .npz archive, a Minari dataset, or the files that a spec names."""
+    try:
+        rows = _read_rows(Path(path).expanduser())
+    except (OSError, UnicodeError, pl.exceptions.PolarsError) as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
+    index, dropped = find_transitions(rows)
+    if not len(index):
+        reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        raise UserError(
+            f"{path} has no transition, which takes complete rows one after another in an "
+            f"episode. It has {rows.starts.sum():,} episodes. Rows dropped: {reasons}."
+        )
+    return OperatorLog(rows, index)
+
+
+def _read_rows(path: Path) -> Rows:
+    if not path.is_file():
+        if folder := find_minari(path):
+            return read_minari(folder, str(path))
+        if path.is_dir():
+            raise UserError(
+                f"{path} is a folder, and not a Minari dataset. Name one file, or write a spec "
+                f"with `files: {path.name}/*.csv`."
+            )
+        raise UserError(f"There is no file {path}, and no local Minari dataset with that id.")
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return read_raw(read_spec(path))
+    return read_npz(path) if suffix == ".npz" else read_plain(path)

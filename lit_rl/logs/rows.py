@@ -1,0 +1,81 @@
+"""What every reader produces: the log's rows in time order, one float32 array a column."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+Columns = dict[str, np.ndarray]
+Limits = dict[str, tuple[float, float]]
+
+
+@dataclass
+class Rows:
+    """A value that is not finite is a missing one."""
+
+    source: str
+    observations: Columns
+    actions: Columns
+    rewards: np.ndarray | None
+    starts: np.ndarray  # True on the first row of each episode
+    terminated: np.ndarray
+    locate: Callable[[int], str]  # a row's place in the user's file
+    next_observations: Columns | None = None  # None: they are in the next row
+    limits: Limits | None = None
+    history: int = 1
+    repeated: int = 0  # rows that resampling added
+    removed: Counter[str] = field(default_factory=Counter)  # rows the reader left out, by reason
+    warnings: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)  # what must stop training
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    @property
+    def ends(self) -> np.ndarray:
+        return np.append(self.starts[1:], True)
+
+    @property
+    def episode(self) -> np.ndarray:
+        return np.cumsum(self.starts, dtype=np.int32) - 1
+
+
+def numbered(prefix: str, array: np.ndarray) -> Columns:
+    """The columns of an array, as prefix_0, prefix_1 and so on."""
+    flat = as_float32(array).reshape(len(array), -1)
+    return {f"{prefix}_{i}": column for i, column in enumerate(flat.T)}
+
+
+def as_float32(array: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):  # too large becomes infinite, and so missing
+        return np.asarray(array, dtype=np.float32)
+
+
+def after(ends: np.ndarray) -> np.ndarray:
+    """The rows that start an episode, given those that end one."""
+    return np.append(True, ends[:-1])
+
+
+def changes(values: np.ndarray) -> np.ndarray:
+    """True on the first row, and on each that differs from the one before."""
+    return np.append(True, values[1:] != values[:-1])
+
+
+def latest(marked: np.ndarray) -> np.ndarray:
+    """For each row, the nearest marked row at or before it."""
+    return np.maximum.accumulate(np.arange(len(marked), dtype=np.int32) * marked)
+
+
+def outside_limits(actions: Columns, limits: Limits, locate: Callable[[int], str]) -> list[str]:
+    faults = []
+    for name, (low, high) in limits.items():
+        values = actions[name]
+        outside = np.flatnonzero(((values < low) | (values > high)) & np.isfinite(values))
+        if len(outside):
+            others = f" (and {len(outside) - 1:,} more)" if len(outside) > 1 else ""
+            faults.append(
+                f'{locate(outside[0])}, column "{name}": {values[outside[0]]!s}'.removesuffix(".0")
+                + f" is outside {low:g} to {high:g}{others}. Fix the cell, or widen actions.{name}."
+            )
+    return faults

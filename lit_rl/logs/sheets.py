@@ -1,0 +1,181 @@
+"""The cells of a text, xlsx or Parquet file, before anything is known of their meaning."""
+
+import csv
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Protocol, TextIO
+from zipfile import BadZipFile, ZipFile
+
+import charset_normalizer
+import fastexcel
+import polars as pl
+
+from lit_rl.errors import UserError
+from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_SHEET_BYTES, MAX_VALUES, refuse_above
+
+HEAD_ROWS = 200
+HEAD_BYTES = 2**16
+BLOCK_CHARACTERS = 2**23
+LONGEST_LINE = 2**20
+SEPARATORS = "\t;|, "  # where two fit, the earlier: a decimal comma fits as well as a semicolon
+NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".gz", ".zip")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a spec may say about how its files are written."""
+
+    columns: tuple[str, ...] = ()
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+
+class Sheet(Protocol):
+    head: list[list[str]]  # the first rows, as text
+
+    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+        """The rows after the first `skip`, in at least `width` columns."""
+
+
+def open_sheets(path: Path, layout: Layout) -> list[Sheet]:
+    refuse_above(MAX_FILE_BYTES, path.stat().st_size, "bytes", path)
+    suffix = path.suffix.lower()
+    if suffix in NOT_READ:
+        raise UserError(
+            f"{path}: {suffix} is not read as a table. Save it as CSV, xlsx or Parquet."
+        )
+    if suffix in (".parquet", ".pq"):
+        return [ParquetSheet(path)]
+    if suffix not in (".xlsx", ".xlsm"):
+        return [TextSheet(path, layout)]
+    try:
+        with ZipFile(path) as archive:
+            unpacked = sum(item.file_size for item in archive.infolist())
+        refuse_above(MAX_SHEET_BYTES, unpacked, "bytes unpacked", path)
+        book = fastexcel.read_excel(path)
+        names = [name for name in book.sheet_names if layout.sheet in (None, name)]
+        if not names:
+            raise UserError(f'{path} has no sheet "{layout.sheet}". It has {book.sheet_names}.')
+        return [ExcelSheet(book, name) for name in names]
+    except (BadZipFile, fastexcel.FastExcelError) as error:
+        raise UserError(f"{path} is damaged, locked or not an xlsx file: {error}") from error
+
+
+def find_encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(HEAD_BYTES)
+    found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if found is None:
+        raise UserError(
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
+            "or name its `encoding:` in the spec."
+        )
+    return "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+
+
+class TextSheet:
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path = path
+        self.encoding = layout.encoding or find_encoding(path)
+        with self._open() as file:
+            lines = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEAD_ROWS))
+        refuse_above(
+            LONGEST_LINE - 1, max(map(len, lines), default=0), "characters or more in a line", path
+        )
+        sample = [line for line in lines if line.strip()][-30:]
+        if not sample:
+            raise UserError(f"{path} is empty.")
+        sniffer = csv.Sniffer()
+        sniffer.preferred = list(SEPARATORS)
+        try:
+            self.separator = (
+                layout.separator or sniffer.sniff("".join(sample), SEPARATORS).delimiter
+            )
+            reader = csv.reader(map(self._squeeze, lines), delimiter=self.separator)
+            self.head, self.lines_before = [], [0]
+            for row in reader:
+                self.head.append(row)
+                self.lines_before.append(reader.line_num)
+        except csv.Error as error:
+            raise UserError(
+                f"{path}: cannot tell its columns apart ({error}). Give each row the same number "
+                'of cells, or name the separator in a spec, as in `separator: ";"`.'
+            ) from error
+
+    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+        """Reading by blocks keeps the memory in use near the size of the result."""
+        schema = dict.fromkeys(map(str, range(width + 1)), pl.String)
+        done = skip
+        with self._open() as file:
+            for _ in range(self.lines_before[skip]):
+                file.readline()
+            while text := file.read(BLOCK_CHARACTERS) + file.readline():
+                if '"' in text and text.count('"') % 2:  # a quoted cell spans the block's end
+                    for line in file:
+                        text += line
+                        if line.count('"') % 2 or len(text) > BLOCK_CHARACTERS + LONGEST_LINE:
+                            break
+                block = self._parse(text, schema, done)
+                if (surplus := block[:, -1].str.strip_chars() != "").any():
+                    raise UserError(
+                        f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
+                        f'{width} columns. Put quotes round a cell that contains "{self.separator}".'
+                    )
+                done += len(block)
+                yield block[:, :width]
+
+    def _parse(self, text: str, schema: dict, done: int) -> pl.DataFrame:
+        try:
+            return pl.read_csv(
+                self._squeeze(text).encode(),
+                has_header=False,
+                separator=self.separator,
+                schema=schema,
+                missing_columns="insert",
+                extra_columns="ignore",
+                truncate_ragged_lines=True,
+            )
+        except pl.exceptions.ComputeError as error:
+            odd = (i for i, line in enumerate(text.split("\n")) if line.count('"') % 2)
+            raise UserError(
+                f"{self.path}, row {done + next(odd, 0) + 1} or later: a quotation mark is not "
+                "closed, or stands inside a cell. Remove it, or save the file from a spreadsheet."
+            ) from error
+
+    def _open(self) -> TextIO:
+        return self.path.open(encoding=self.encoding, errors="backslashreplace")
+
+    def _squeeze(self, text: str) -> str:
+        """Columns lined up with spaces have one separator between them, however wide."""
+        return re.sub(r"(?m)^ +|(?<= ) +", "", text) if self.separator == " " else text
+
+
+class ExcelSheet:
+    def __init__(self, book: fastexcel.ExcelReader, name: str) -> None:
+        self.book, self.name = book, name
+        top = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
+        self.head = [list(row) for row in top.to_polars().fill_null("").rows()]
+
+    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+        sheet = self.book.load_sheet(
+            self.name, header_row=None, skip_rows=skip, schema_sample_rows=None
+        )
+        yield sheet.to_polars()
+
+
+class ParquetSheet:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.table = pl.scan_parquet(path, glob=False)
+        self.head = [self.table.collect_schema().names()]
+
+    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+        refuse_above(
+            MAX_VALUES, width * self.table.select(pl.len()).collect().item(), "values", self.path
+        )
+        yield from self.table.collect_batches()

@@ -1,0 +1,49 @@
+"""Which rows start a transition, and why the others were dropped."""
+
+from collections import Counter
+
+import numpy as np
+
+from lit_rl.logs.rows import Columns, Rows, after, latest
+
+
+def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
+    """The rows that start a transition, and the number of rows dropped for each reason.
+
+    A row counts under the first reason that applies. One that is complete and serves only as a
+    next state or as history is not dropped.
+    """
+    dropped = Counter(rows.removed)
+    blamed = np.zeros(len(rows), bool)
+
+    def complete(columns: Columns, needed: np.ndarray | bool = True) -> np.ndarray:
+        whole = np.ones(len(rows), bool)
+        for name, values in columns.items():
+            if not (present := np.isfinite(values)).all():
+                lacking = ~present & needed
+                dropped[f"no value for {name}"] += int(np.count_nonzero(lacking & ~blamed))
+                blamed[lacking] = True
+                whole &= ~lacking
+        return whole
+
+    observed = complete(rows.observations)
+    if rows.next_observations is None:
+        may_start = ~rows.ends | rows.terminated
+        has_next = rows.terminated | np.append(observed[1:], False)
+    else:
+        may_start = np.ones(len(rows), bool)
+        has_next = complete(rows.next_observations, ~rows.terminated)
+    usable = observed & may_start & has_next & complete(rows.actions, may_start)
+    if rows.rewards is not None:
+        usable &= complete({"reward": rows.rewards}, may_start)
+    if rows.history > 1:
+        readings_before = np.arange(len(rows)) - latest(rows.starts | after(~observed))
+        usable &= readings_before >= rows.history - 1
+
+    used = usable.copy()
+    if rows.next_observations is None:
+        used[1:] |= (usable & ~rows.terminated)[:-1]
+    for age in range(1, rows.history):
+        used[:-age] |= usable[age:]
+    dropped["no complete row beside it"] += int(np.count_nonzero(~used & ~blamed))
+    return np.flatnonzero(usable), dict(+dropped)
