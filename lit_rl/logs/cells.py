@@ -35,6 +35,12 @@ def is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.strip()))
 
 
+def is_value(cell: str) -> bool:
+    """Whether a row of data might hold this, as opposed to a title or a unit."""
+    word = cell.strip().lower()
+    return is_number(word) or word in (*TRUTHS, "nan", "n/a") or bool(re.match(r"\d+[:/-]\d", word))
+
+
 def find_decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark that these cells show to be decimal. 1,234 shows nothing; 1,23 and 1.234,5 do."""
     marks = set()

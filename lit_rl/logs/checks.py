@@ -7,7 +7,7 @@ import numpy as np
 from lit_rl.errors import UserError
 from lit_rl.logs.fingerprint import first_copies, hash_rows
 from lit_rl.logs.operator_log import OperatorLog
-from lit_rl.logs.transitions import find_transitions
+from lit_rl.logs.transitions import ALONE, find_transitions
 
 SAMPLE = 20_000  # transitions that are enough to find a copy, or a column's usual range
 SPIKE_SPANS = 5
@@ -86,7 +86,11 @@ def _lost_rows(log: OperatorLog) -> Iterator[str]:
     _, dropped = find_transitions(log.rows)
     for reason, count in dropped.items():
         if reason not in log.rows.removed and count > MANY_DROPPED * len(log.rows):
-            yield f"{count:,} of {len(log.rows):,} rows were dropped: {reason}."
+            key = "`gap:` or `hold:`" if reason == ALONE else "`hold:`"
+            yield (
+                f"{count:,} of {len(log.rows):,} rows were dropped: {reason}. If values are "
+                f"logged only when they change, see {key} in a spec."
+            )
 
 
 def _sample(log: OperatorLog) -> np.ndarray:

@@ -26,9 +26,9 @@ def hash_rows(rows: Rows) -> np.ndarray:
     return hashes
 
 
-def take_fingerprint(hashes: np.ndarray, index: np.ndarray) -> Fingerprint:
-    """Covers exactly the rows in `index`."""
-    opens_run = np.diff(index, prepend=-2) != 1
+def take_fingerprint(hashes: np.ndarray, starts: np.ndarray, index: np.ndarray) -> Fingerprint:
+    """Covers exactly the rows in `index`. No stretch leaves its episode, since episodes move."""
+    opens_run = (np.diff(index, prepend=-2) != 1) | starts[index]
     run = np.cumsum(opens_run) - 1
     run_length = np.bincount(run)[run]
     position = np.arange(len(index)) - latest(opens_run)

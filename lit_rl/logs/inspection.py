@@ -45,7 +45,8 @@ class Inspection:
             counts += f"; {self.episodes_without_transitions:,} more episodes have no transition"
         returns = "No rewards, so only cloning (method A) can learn from it."
         if self.mean_return is not None:
-            returns = f"Return: mean {self.mean_return:.6g}, from {self.min_return:.6g} to {self.max_return:.6g}"
+            spread = f"from {self.min_return:g} to {self.max_return:g}"
+            returns = f"Return: mean {self.mean_return:g}, {spread}"
         width = max(len(column.name) for column in self.columns) + 2
         lines = [
             f"{self.source}: {counts}",

@@ -74,7 +74,7 @@ def _check_names(path: Path, roles: set[str], members: list[str]) -> None:
     if not ({"observations", "actions"} <= roles and roles & {*FLAGS, "episode"}):
         raise UserError(
             f"{path} holds the arrays {', '.join(members) or '(none)'}. A log needs observations "
-            "(or obs), actions, and the episodes' bounds: terminals and timeouts, or episode_starts."
+            "(or obs), actions, and episode bounds: terminals and timeouts, or episode_starts."
         )
 
 

@@ -126,7 +126,7 @@ class OperatorLog:
 
     def fingerprint(self) -> Fingerprint:
         """Says which transitions these are, in plain values that a checkpoint can hold."""
-        return take_fingerprint(hash_rows(self.rows), self.index)
+        return take_fingerprint(hash_rows(self.rows), self.rows.starts, self.index)
 
     def unseen(self, fingerprints: list[Fingerprint]) -> "OperatorLog":
         """The transitions that none of the fingerprints covers."""

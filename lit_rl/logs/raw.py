@@ -74,6 +74,8 @@ class RawFile:
         self.faults = outside_limits(self.contents.numbers, spec.actions, self.contents.locate)
         if spec.time:
             self.time = to_seconds(self.contents, spec.time, spec.time_format)
+            if not np.isfinite(self.time).any():
+                raise UserError(f'{path}: the column "{spec.time}" has no times.')
             self._keep(np.isfinite(self.time), "no time")
             self._split_at_gaps()
         self._hold()
@@ -129,13 +131,15 @@ class RawFile:
             self._warn(
                 repeated,
                 self.spec.time,
-                "a time is repeated, and only its last row is kept",
+                "a time is repeated, and each column keeps its last value",
                 "If these rows are separate steps, export finer times or leave out `time:`.",
             )
+            for name, values in self.contents.numbers.items():
+                self.contents.numbers[name] = values[latest(np.isfinite(values) | ~repeated)]
             self._keep(~np.append(repeated[1:], False), "repeated time")
 
     def _resample(self, period: float) -> None:
-        """Takes whole rows, never averages, so each action stays with the readings that led to it."""
+        """Takes whole rows, never averages, so an action stays with the readings behind it."""
         if period < 0.9 * self.usual_step and not self.spec.hold.issuperset(self.spec.observations):
             raise UserError(
                 f"{self.contents.path}: rows are {self.usual_step:g} s apart, so a period of "

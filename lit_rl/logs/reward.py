@@ -42,6 +42,15 @@ OPERATORS = ARITHMETIC | {
     node: lambda x, y, compare=compare: 1.0 * compare(x, y) for node, compare in COMPARISONS.items()
 }
 SYNTAX = (ast.Expression, ast.Load, ast.Name, ast.BinOp, ast.UnaryOp, *OPERATORS)
+_NOT_ARITHMETIC = (
+    SyntaxError,
+    InvalidExpression,
+    TypeError,
+    ValueError,
+    OverflowError,
+    RecursionError,
+    MemoryError,
+)
 
 
 class Reward:
@@ -53,7 +62,8 @@ class Reward:
             quoted[variable := f"_quoted_{len(quoted)}"] = match[1]
             return variable
 
-        self.text = " ".join(re.sub(r"`([^`]+)`", stand_in, text).split())
+        self.text = re.sub(r"`([^`]+)`", stand_in, text)
+        self.text = " ".join(re.sub("[−–]", "-", self.text).split())
         try:
             nodes = list(ast.walk(ast.parse(self.text, mode="eval")))
             if not all(map(_is_arithmetic, nodes)):
@@ -66,14 +76,7 @@ class Reward:
             }
             self.columns = list(self.variables.values())
             self.evaluate({name: np.ones(2) for name in self.columns}, 2)
-        except (
-            SyntaxError,
-            InvalidExpression,
-            TypeError,
-            ValueError,
-            RecursionError,
-            MemoryError,
-        ) as error:
+        except _NOT_ARITHMETIC as error:
             raise UserError(
                 f"{source}: the reward {text} is not arithmetic on columns. It may use numbers, "
                 f"column names (in `backticks` if they have spaces or signs), + - * / **, single "

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol, TextIO
 from zipfile import BadZipFile, ZipFile
 
-import charset_normalizer
+import chardet
 import fastexcel
 import polars as pl
 
@@ -20,7 +20,9 @@ HEAD_ROWS = 200
 HEAD_BYTES = 2**16
 BLOCK_CHARACTERS = 2**23
 LONGEST_LINE = 2**20
-SEPARATORS = "\t;|, "  # where two fit, the earlier: a decimal comma fits as well as a semicolon
+SNIFFED_LINES, SNIFFED_CHARACTERS = 30, 2**14
+SEPARATORS = [",", ";", "\t", "|", " "]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".gz", ".zip")
 
 
@@ -69,42 +71,28 @@ def open_sheets(path: Path, layout: Layout) -> list[Sheet]:
 def find_encoding(path: Path) -> str:
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-    found = charset_normalizer.from_bytes(head, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if found is None:
-        raise UserError(
-            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
-            "or name its `encoding:` in the spec."
-        )
-    return "utf_8_sig" if found.encoding == "utf_8" else found.encoding
+    encoding = chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
+    if encoding is None:
+        raise UserError(f"{path} is not text. If it is, name its `encoding:` in a spec.")
+    return encoding
 
 
 class TextSheet:
     def __init__(self, path: Path, layout: Layout) -> None:
         self.path = path
         self.encoding = layout.encoding or find_encoding(path)
-        with self._open() as file:
-            lines = list(islice(iter(lambda: file.readline(LONGEST_LINE), ""), HEAD_ROWS))
-        refuse_above(
-            LONGEST_LINE - 1, max(map(len, lines), default=0), "characters or more in a line", path
-        )
-        sample = [line for line in lines if line.strip()][-30:]
-        if not sample:
-            raise UserError(f"{path} is empty.")
-        sniffer = csv.Sniffer()
-        sniffer.preferred = list(SEPARATORS)
+        lines = self._first_lines()
+        self.separator = layout.separator or self._find_separator(lines)
+        reader = csv.reader(map(self._squeeze, lines), delimiter=self.separator)
+        self.head: list[list[str]] = []
+        self.lines_before = [0]  # by row: a quoted cell may take several lines
         try:
-            self.separator = (
-                layout.separator or sniffer.sniff("".join(sample), SEPARATORS).delimiter
-            )
-            reader = csv.reader(map(self._squeeze, lines), delimiter=self.separator)
-            self.head, self.lines_before = [], [0]
             for row in reader:
                 self.head.append(row)
                 self.lines_before.append(reader.line_num)
         except csv.Error as error:
             raise UserError(
-                f"{path}: cannot tell its columns apart ({error}). Give each row the same number "
-                'of cells, or name the separator in a spec, as in `separator: ";"`.'
+                f"{path}, row {len(self.head) + 1}: {error}. Is a quote not closed?"
             ) from error
 
     def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
@@ -124,10 +112,31 @@ class TextSheet:
                 if (surplus := block[:, -1].str.strip_chars() != "").any():
                     raise UserError(
                         f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
-                        f'{width} columns. Put quotes round a cell that contains "{self.separator}".'
+                        f'{width} columns. Put quotes round a cell that has a "{self.separator}".'
                     )
                 done += len(block)
                 yield block[:, :width]
+
+    def _first_lines(self) -> list[str]:
+        with self._open() as file:
+            lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), HEAD_ROWS))
+        if not any(map(str.strip, lines)):
+            raise UserError(f"{self.path} is empty.")
+        refuse_above(LONGEST_LINE, max(map(len, lines)), "characters or more in a line", self.path)
+        return lines
+
+    def _find_separator(self, lines: list[str]) -> str:
+        import clevercsv  # slow to import, and only text needs it
+
+        filled = [line for line in lines if line.strip()]
+        sample = "".join(filled[-SNIFFED_LINES:])[:SNIFFED_CHARACTERS]  # below any title
+        dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), SEPARATORS)
+        if not (dialect and dialect.delimiter):
+            raise UserError(
+                f"{self.path}: cannot tell what parts its columns. Name it in a spec, as in "
+                '`separator: ";"`.'
+            )
+        return dialect.delimiter
 
     def _parse(self, text: str, schema: dict, done: int) -> pl.DataFrame:
         try:

@@ -59,6 +59,8 @@ def read_spec(path: Path) -> Spec:
     for key in ("time_format", "gap", "period"):
         if key in given and "time" not in given:
             raise UserError(f"{path}: `{key}:` needs `time:`, the column with each row's time.")
+    if "time" in given and name_key(given["time"]) == name_key(given.get("episode", "")):
+        raise UserError(f"{path}: `time:` and `episode:` name the same column. Keep one.")
     observations, actions = given["observations"], given["actions"]
     roles = [name_key(name) for name in (*observations, *actions)]
     for name in (*observations, *actions):
@@ -124,8 +126,9 @@ class _Loader(yaml.BaseLoader):
 
 def _load(path: Path) -> dict:
     refuse_above(MAX_SPEC_BYTES, path.stat().st_size, "bytes in a spec", path)
+    text = path.read_text(find_encoding(path)).expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        document = yaml.load(path.read_text(find_encoding(path)).expandtabs(2), _Loader)
+        document = yaml.load(text, _Loader)
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(
             f"{path} is not valid YAML: {error}\n"

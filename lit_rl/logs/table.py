@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.logs.cells import COULD_BE_THOUSANDS, find_decimal_mark, is_number, to_numbers
+from lit_rl.logs.cells import COULD_BE_THOUSANDS, find_decimal_mark, is_number, is_value, to_numbers
 from lit_rl.logs.limits import MAX_COLUMNS, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import Columns
-from lit_rl.logs.sheets import ExcelSheet, Layout, Sheet, TextSheet, open_sheets
+from lit_rl.logs.sheets import ExcelSheet, Layout, ParquetSheet, Sheet, TextSheet, open_sheets
 
 SUMMARIES = ["total", "totals", "grand total", "sum", "average", "mean"]
 
@@ -56,7 +56,7 @@ class Table:
         head = self.sheet.head
         header, matches = _find_header(head, () if layout.columns else expected)
         below = header + 1 if matches else 0
-        # Between the header and the first number there may be units, or nothing.
+        # Between the header and the first value there may be units, or nothing.
         self.skip = next(
             (i for i in range(below, len(head)) if _is_data(head[i], bool(matches))), below
         )
@@ -86,7 +86,8 @@ class Table:
         decimal = self.layout.decimal or self._decimal_mark(position.values())
         parts: dict[str, list[np.ndarray]] = {name: [] for name in numbers}
         texts: dict[str, list[pl.Series]] = {name: [] for name in labels}
-        rows, done, removed = [], self.skip, Counter[str]()
+        rows, removed = [], Counter[str]()
+        done = 0 if isinstance(self.sheet, ParquetSheet) else self.skip
         for block in self.sheet.blocks(self.skip, len(self.names)):
             row = np.arange(done + 1, done + 1 + len(block), dtype=np.int32)
             done += len(block)
@@ -191,7 +192,7 @@ def _find_header(head: list[list[str]], expected: Collection[str]) -> tuple[int,
 
 def _is_data(row: list[str], below_header: bool = False) -> bool:
     """Without a header to go by, "Serial number, 1234" must not pass for data."""
-    return sum(map(is_number, row)) >= (1 if below_header else 2)
+    return sum(map(is_value, row)) >= (1 if below_header else 2)
 
 
 def _rows_without_data(block: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:

@@ -43,18 +43,19 @@ DATE_ORDERS = [
 def to_seconds(contents: Contents, column: str, time_format: str | None) -> np.ndarray:
     """NaN where the time is blank. Only differences between times have a meaning."""
     cells, locate = contents.labels.pop(column), partial(contents.locate, column=column)
+    if not (cells.dtype.is_numeric() or cells.dtype in (pl.Date, pl.Datetime, pl.Duration)):
+        cells = cells.cast(pl.String).str.strip_chars(' \t\xa0"')
+        cells = cells.set(cells.is_in([*BLANKS, *map(str.upper, BLANKS), "NaN", "NaT"]), None)
     if cells.dtype in (pl.Date, pl.Datetime):
         return _epoch(cells.cast(pl.Datetime) if cells.dtype == pl.Date else cells).to_numpy()
     if cells.dtype == pl.Duration:
         return (cells.dt.total_microseconds() / 1e6).to_numpy()
     if cells.dtype.is_numeric() and not time_format:
         return cells.cast(pl.Float64).to_numpy()
-    text = cells.cast(pl.String).str.strip_chars(' \t\xa0"')
-    blanks = [*BLANKS, *map(str.upper, BLANKS), "NaN", "NaT"]
-    text = text.set(text.is_in(blanks), None)
+    text = cells.cast(pl.String)
     first = text.drop_nulls().head(1)
     if first.is_empty():
-        raise UserError(f'{contents.path}: the column "{column}" has no times.')
+        return np.full(len(text), np.nan)
     if first.str.contains(CLOCK)[0]:
         return _from_clock(text, time_format, locate)
     if not time_format and is_number(first[0]) and not first.str.contains(r"^\d\d?\.\d\d?\.")[0]:
@@ -67,7 +68,7 @@ def _from_clock(text: pl.Series, time_format: str | None, locate: Locate) -> np.
     _refuse_unread(first, text, locate)
     high, middle, low = (part.cast(pl.Float64) for part in (first, second, third))
     if half.count():
-        high = high % 12 + 12 * (half.str.to_lowercase() == "pm")
+        high = high % 12 + 12 * (half.str.to_lowercase() == "pm").cast(pl.Float64)
     elif not low.count() and time_format not in ("%H:%M", "%M:%S"):
         row = text.is_not_null().arg_true()[0]
         raise UserError(

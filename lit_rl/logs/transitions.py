@@ -6,6 +6,8 @@ import numpy as np
 
 from lit_rl.logs.rows import Columns, Rows, after, latest
 
+ALONE = "no complete row beside it"
+
 
 def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
     """The rows that start a transition, and the number of rows dropped for each reason.
@@ -45,5 +47,5 @@ def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
         used[1:] |= (usable & ~rows.terminated)[:-1]
     for age in range(1, rows.history):
         used[:-age] |= usable[age:]
-    dropped["no complete row beside it"] += int(np.count_nonzero(~used & ~blamed))
+    dropped[ALONE] += int(np.count_nonzero(~used & ~blamed))
     return np.flatnonzero(usable), dict(+dropped)

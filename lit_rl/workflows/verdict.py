@@ -18,8 +18,9 @@ STRETCHES = 10
 T_CRITICAL = 3.25  # Student's t for STRETCHES - 1 degrees of freedom, 99% two-sided
 FEWEST_MOVES = 20
 # Random weights can follow the operator a little by luck, so a little is not enough. A policy
-# must explain this share of the actions' variance, and this share of what a straight line does.
-LEAST_EXPLAINED, LEAST_OF_LINEAR = 0.5, 0.95
+# must explain a share of the actions' variance, and a share of what a straight line explains.
+LEAST_EXPLAINED = 0.5
+LEAST_OF_LINEAR, LEAST_OF_LINEAR_IF_NO_LOG_SEEN = 0.95, 0.99
 LINEAR_FIT_ROWS = 20_000
 BATCH = 8192
 PLOTTED_ROWS, PLOTTED_LEVERS = 5000, 12
@@ -33,6 +34,13 @@ class Stray:
     p95: float
     max: float
     outside_operator_range: float  # the share of rows
+
+    def __str__(self) -> str:
+        return (
+            f"strays from the operator by {self.median:.3g} (median), {self.p95:.3g} (95th "
+            f"percentile) and {self.max:.3g} (most), and leaves the range that operators used in "
+            f"{self.outside_operator_range:.1%} of rows."
+        )
 
 
 @dataclass(frozen=True)
@@ -58,39 +66,26 @@ class Verdict:
         return asdict(self)
 
     def __str__(self) -> str:
-        def errors(label: str, *values: float | None) -> str:
-            return f"{label:34}" + "".join(
-                f"{'-' if v is None else f'{v:.2%}':>13}" for v in values
-            )
-
         lines = [
             f"Verdict: {self.verdict}. {self.reason}",
             f"Training did not see {self.unseen:,} of the log's {self.transitions:,} transitions.",
         ]
         if self.stray:
+            overall = self.action_error, self.hold_last_error, self.mean_action_error
+            moved = (
+                self.moved_action_error,
+                self.moved_hold_last_error,
+                self.moved_mean_action_error,
+            )
+            line = "{:34}{:>13}{:>13}{:>13}".format
             lines += [
                 "",
-                f"{'Error, as a share of the range':34}{'policy':>13}{'hold last':>13}{'mean action':>13}",
-                errors(
-                    f"all {self.scored:,} rows",
-                    self.action_error,
-                    self.hold_last_error,
-                    self.mean_action_error,
-                ),
-                errors(
-                    f"{self.moved:,} rows where a lever moved",
-                    self.moved_action_error,
-                    self.moved_hold_last_error,
-                    self.moved_mean_action_error,
-                ),
+                line("Error, as a share of the range", "policy", "hold last", "mean action"),
+                line(f"all {self.scored:,} rows", *map(_percent, overall)),
+                line(f"{self.moved:,} rows where a lever moved", *map(_percent, moved)),
                 "",
-                *(
-                    f"{name} strays from the operator by {s.median:.3g} (median), {s.p95:.3g} (95th "
-                    f"percentile), {s.max:.3g} (most), and leaves the range that operators used in "
-                    f"{s.outside_operator_range:.1%} of rows."
-                    for name, s in self.stray.items()
-                ),
-                "This measures likeness to the operator. It cannot say what return the policy earns.",
+                *(f"{name} {stray}" for name, stray in self.stray.items()),
+                "This measures likeness to the operator, and says nothing of the return.",
             ]
         return "\n".join(lines + ([f"Plot: {self.plot}"] if self.plot else []))
 
@@ -123,9 +118,9 @@ class Errors:
     def __len__(self) -> int:
         return len(self.policy)
 
-    def roots(self) -> list[float | None]:
-        squares = (self.policy, self.hold, self.mean)
-        return [float(np.sqrt(each.mean())) if len(self) else None for each in squares]
+    def explained(self, squared_error: float) -> float:
+        """The share of the actions' variance that a guess with this error explains."""
+        return 1 - squared_error / (self.mean.mean() or 1)
 
 
 def judge(
@@ -156,31 +151,40 @@ def judge(
     actions = scored.actions / span, predicted / span, scored.previous_actions / span
     moves = scored.actions != scored.previous_actions
     overall, moved = Errors.on(np.ones_like(moves), *actions), Errors.on(moves, *actions)
-    verdict, reason = _decide(overall, moved, _linear_error(log, scored, span))
+    share = LEAST_OF_LINEAR if seen else LEAST_OF_LINEAR_IF_NO_LOG_SEEN
+    needed = max(LEAST_EXPLAINED, share * overall.explained(_linear_error(log, scored, span)))
+    verdict, reason = _decide(overall, moved, needed)
     if verdict == BETTER and (copy := next(copied_actions(log), None)):
         verdict, reason = CANNOT_TELL, copy
-    distance = np.abs(predicted - scored.actions)
-    outside = (predicted < lowest) | (predicted > highest)
-    stray = {
-        name: Stray(
-            *np.percentile(distance[:, i], [50, 95, 100]).tolist(), float(outside[:, i].mean())
-        )
-        for i, name in enumerate(log.action_names)
-    }
+    if verdict == BETTER and seen and len(unseen) == len(log):
+        reason += " This holds if the log is new, and not training's own, rounded or resampled."
+    distances = np.percentile(np.abs(predicted - scored.actions), [50, 95, 100], axis=0)
+    outside = ((predicted < lowest) | (predicted > highest)).mean(0)
+    strays = [Stray(*lever) for lever in np.vstack([distances, outside]).T.tolist()]
     if plot_path:
         _plot(Path(plot_path), scored, predicted, verdict)
-    return Verdict(
-        verdict,
-        reason,
-        len(log),
-        len(unseen),
-        len(scored),
-        len(moved),
-        *overall.roots(),
-        *moved.roots(),
-        stray,
-        str(plot_path) if plot_path else None,
+    return replace(
+        base,
+        verdict=verdict,
+        reason=reason,
+        moved=len(moved),
+        action_error=_root(overall.policy),
+        hold_last_error=_root(overall.hold),
+        mean_action_error=_root(overall.mean),
+        moved_action_error=_root(moved.policy),
+        moved_hold_last_error=_root(moved.hold),
+        moved_mean_action_error=_root(moved.mean),
+        stray=dict(zip(log.action_names, strays, strict=True)),
+        plot=str(plot_path) if plot_path else None,
     )
+
+
+def _root(squares: np.ndarray) -> float | None:
+    return float(np.sqrt(squares.mean())) if len(squares) else None
+
+
+def _percent(error: float | None) -> str:
+    return "-" if error is None else f"{error:.2%}"
 
 
 def _predict(policy: Policy, log: OperatorLog) -> np.ndarray:
@@ -189,7 +193,7 @@ def _predict(policy: Policy, log: OperatorLog) -> np.ndarray:
     if predicted.size != log.actions.size:
         raise UserError(
             f"The policy sets {predicted.size // len(log)} levers, and {log.source} has "
-            f"{len(log.action_names)}: {', '.join(log.action_names)}. Use a log of the same machine."
+            f"{len(log.action_names)}: {', '.join(log.action_names)}. Use a log of its machine."
         )
     return predicted.reshape(log.actions.shape)
 
@@ -203,7 +207,7 @@ def _linear_error(log: OperatorLog, scored: OperatorLog, span: np.ndarray) -> fl
     return float(np.mean(((fitted - scored.actions) / span) ** 2))
 
 
-def _decide(overall: Errors, moved: Errors, linear_error: float) -> tuple[str, str]:
+def _decide(overall: Errors, moved: Errors, needed: float) -> tuple[str, str]:
     if len(moved) < FEWEST_MOVES:
         return CANNOT_TELL, (
             f"A lever moved in {len(moved)} of the {len(overall):,} rows scored, and it takes "
@@ -220,9 +224,7 @@ def _decide(overall: Errors, moved: Errors, linear_error: float) -> tuple[str, s
         name for name, (ours, theirs) in tests.items() if not _clearly_below(ours, theirs)
     ]:
         return CANNOT_TELL, f"Its difference from {', and from '.join(open_)} is within the noise."
-    explained = 1 - overall.policy.mean() / overall.mean.mean()
-    needed = max(LEAST_EXPLAINED, LEAST_OF_LINEAR * (1 - linear_error / overall.mean.mean()))
-    if explained < needed:
+    if (explained := overall.explained(overall.policy.mean())) < needed:
         return CANNOT_TELL, (
             f"It explains {explained:.1%} of the variance in the operator's actions, and on this "
             f"log it takes {needed:.1%} to rule out a lucky guess."

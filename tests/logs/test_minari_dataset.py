@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from lit_rl.errors import UserError
+from lit_rl.logs import read_log
+
+minari = pytest.importorskip("minari")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+BOX = spaces.Box(-2, 2, (1,))
+
+
+@pytest.fixture
+def create(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+
+    def create(observation_space, *observations):
+        episodes = [
+            minari.data_collector.EpisodeBuffer(
+                observations=each,
+                actions=np.float32([[1], [-1]]),
+                rewards=[1.0, 2.0],
+                terminations=[False, i == 0],
+                truncations=[False, i != 0],
+            )
+            for i, each in enumerate(observations)
+        ]
+        minari.create_dataset_from_buffers(
+            "plant/a-v0", episodes, observation_space=observation_space, action_space=BOX
+        )
+
+    return create
+
+
+def test_by_id_or_by_folder(create, tmp_path, steps):
+    create(BOX, np.float32([[0], [1], [2]]), np.float32([[-2], [-1], [0]]))
+    for name in ("plant/a-v0", tmp_path / "plant/a-v0"):
+        log = read_log(name)
+        assert steps(log) == [(0, 1), (1, 2), (-2, -1), (-1, 0)]
+        assert log.terminated.tolist() == [False, True, False, False]
+        assert log.episode_returns().tolist() == [3, 3]
+        assert log.action_low.tolist() == [-2]
+    with pytest.raises(UserError, match="no local Minari dataset"):
+        read_log("plant/b-v0")
+
+
+def test_dict_observations_are_flattened_as_gymnasium_does(create):
+    space = spaces.Dict(level=BOX, mode=spaces.Discrete(2))
+    create(space, {"mode": np.array([1, 0, 0]), "level": np.float32([[0.5], [1], [2]])})
+    assert read_log("plant/a-v0").observations.tolist() == [[0.5, 0, 1], [1, 1, 0]]
