@@ -1,0 +1,27 @@
+# Weighted DQN on vector states, in about half a minute. Start from this one for your own task
+# with discrete actions: --env.id my_module:MyTask-v0 --stop.mean_return null
+env:
+  id: CartPole-v1
+  num_envs: 4
+model:
+  class_path: WeightedDQN
+  init_args:
+    hidden: [128, 128]
+    layer_norm: true
+    dueling: true
+    double: true
+    lr: 0.001
+    n_step: 3
+    batch_size: 64
+    updates_per_step: 0.25
+    target_sync: 400
+    epsilon_end: 0.02
+    epsilon_steps: 10000
+    exponent: 0.5
+    correction: 0.5
+evaluation:
+  every: 2000
+  episodes: 20
+stop:
+  steps: 60000
+  mean_return: 495

@@ -1,0 +1,163 @@
+"""Deep Q-learning (Mnih et al., 2015)."""
+
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
+from lit_rl.envs.interface import Interface
+from lit_rl.errors import (
+    Interruption,
+    UserError,
+    require,
+    require_fraction,
+    require_not_negative,
+    require_positive,
+)
+from lit_rl.experience.exploration import linear
+from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
+from lit_rl.networks.q_network import QNetwork
+from lit_rl.replay.batch import Batch
+from lit_rl.replay.samplers import Sampler, WeightedSampler
+
+SamplerName = Literal["uniform", "td_error", "prediction_error"]
+
+
+class DQN(OffPolicyAgent):
+    """Q-learning for discrete actions, with a target network and a clipped error.
+
+    Args:
+        hidden: Sizes of the fully connected layers. Default: [512] for images, else [128, 128].
+        convolutions: [channels, kernel, stride] of each layer. Default: the Nature paper's.
+        layer_norm: Normalize the fully connected layers.
+        standardize_pixels: Scale each pixel by its mean and deviation, rather than by 1/255.
+        dueling: Learn a state's value apart from the actions' advantages.
+        double: Choose the next action with the online network, and value it with the target.
+        target_sync: Steps between copies to the target network.
+        epsilon_start: The first chance of a random action.
+        epsilon_end: The last chance of a random action.
+        epsilon_steps: Steps from the first to the last.
+        clip_rewards: Learn from rewards cut to ±1. Default: on Atari only.
+        sampler: What sets a transition's chance of being replayed.
+        exponent: The chance is in proportion to the error to this power.
+        correction: Importance correction, from 0 (none) to 1 (full).
+    """
+
+    samplers: tuple[SamplerName, ...] = ("uniform", "td_error")
+    choices: Tensor
+
+    def __init__(
+        self,
+        *args: Any,
+        hidden: list[int] | None = None,
+        convolutions: list[list[int]] | None = None,
+        layer_norm: bool = False,
+        standardize_pixels: bool = False,
+        dueling: bool = False,
+        double: bool = False,
+        target_sync: int = 1000,
+        epsilon_start: float = 1.0,
+        epsilon_end: float = 0.05,
+        epsilon_steps: int = 10_000,
+        clip_rewards: bool | None = None,
+        sampler: SamplerName = "uniform",
+        exponent: float = 1.0,
+        correction: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        require(hidden is None or min(hidden, default=0) > 0, "model.hidden", hidden, "layer sizes")
+        require(sampler in self.samplers, "model.sampler", sampler, f"one of {self.samplers}")
+        require_positive("model", target_sync=target_sync)
+        require_not_negative("model", epsilon_steps=epsilon_steps, exponent=exponent)
+        require_fraction(
+            "model", epsilon_start=epsilon_start, epsilon_end=epsilon_end, correction=correction
+        )
+
+    def build(self, interface: Interface) -> None:
+        if not interface.choices:
+            raise UserError(
+                f"{type(self).__name__} needs discrete actions, and {self.env.id or 'the log'} has "
+                "continuous ones. Use NAF, starting from --config naf_pendulum."
+            )
+        settings, shape = self.hparams, interface.observation_shape
+        encoder: ImageEncoder | VectorEncoder
+        if interface.is_image:
+            is_bytes = interface.observation_dtype == "uint8"
+            encoder = ImageEncoder(shape, is_bytes, settings.convolutions, settings.standardize_pixels)
+            hidden = settings.hidden or [512]
+        else:
+            encoder = VectorEncoder(shape[0], settings.hidden or [128, 128], settings.layer_norm)
+            hidden = []
+        actions = len(interface.choices)
+        self.q = QNetwork(encoder, hidden, actions, settings.layer_norm, settings.dueling)
+        self.target = deepcopy(self.q).requires_grad_(False)
+        self.register_buffer("choices", torch.tensor(interface.choices), persistent=False)
+        clip = settings.clip_rewards
+        self.clip_rewards = interface.stacked if clip is None else clip
+
+    def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
+        if self.hparams.sampler == "uniform":
+            return Sampler(rng)
+        return WeightedSampler(rng, capacity, self.hparams.exponent, self.hparams.correction)
+
+    def calibrate(self, examples: Batch) -> None:
+        self.q.encode.fit(examples.obs)
+        self.sync_target()
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.choices[self.q(obs).argmax(1)]
+
+    @property
+    def epsilon(self) -> float:
+        settings = self.hparams
+        if self.pretrained:
+            return settings.epsilon_end
+        return linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps, self.steps)
+
+    def explore(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        random = self.rng.integers(len(self.interface.choices), size=len(obs))
+        if not self.calibrated:
+            return random, 0.0
+        with self.acting():
+            q = self.q(torch.from_numpy(obs).to(self.device)).cpu().numpy()
+        if not np.isfinite(q).all():
+            raise Interruption(DIVERGED)
+        return np.where(self.rng.random(len(obs)) < self.epsilon, random, q.argmax(1)), q.max(1)
+
+    def loss(self, batch: Batch) -> Tensor:
+        return self.td_loss(self.q.encode(batch.obs), batch)
+
+    def td_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        """The Huber loss, whose gradient is the TD error clipped to ±1."""
+        target = self.td_target(batch)
+        value = self.q.head(features).gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        if self.hparams.sampler == "td_error":
+            self.sampler.update(batch.slots, (target - value.detach()).abs())
+        loss = batch.mean(F.huber_loss(value, target, reduction="none"))
+        self.track("loss/td", loss)
+        return loss
+
+    @torch.no_grad()
+    def td_target(self, batch: Batch) -> Tensor:
+        q = self.target(batch.next_obs)
+        if self.hparams.double:
+            value = q.gather(1, self.q(batch.next_obs).argmax(1, keepdim=True)).squeeze(1)
+        else:
+            value = q.amax(1)
+        return torch.addcmul(batch.reward, batch.discount, value)
+
+    def after_step(self, before: int, ended: np.ndarray) -> None:
+        every = self.hparams.target_sync
+        if self.steps // every > before // every:
+            self.sync_target()
+
+    def sync_target(self) -> None:
+        self.target.load_state_dict(self.q.state_dict())
+
+    def schedules(self) -> dict[str, float]:
+        return {"exploration/epsilon": self.epsilon}

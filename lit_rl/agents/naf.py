@@ -1,0 +1,143 @@
+"""Q-learning with normalized advantage functions (Gu, Lillicrap, Sutskever and Levine, 2016)."""
+
+from copy import deepcopy
+from typing import Any, Literal
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
+from lit_rl.envs.interface import Interface
+from lit_rl.errors import Interruption, UserError, require, require_not_negative, require_positive
+from lit_rl.experience.exploration import Noise
+from lit_rl.networks.naf_heads import Actor, Critic
+from lit_rl.networks.scaler import VectorScaler
+from lit_rl.replay.batch import Batch
+
+
+class NAF(OffPolicyAgent):
+    """Q-learning for continuous actions: Q is a parabola in the action, with its top at μ(s).
+
+    Args:
+        hidden: Layer sizes of μ, and of the critic that gives V and L. Default: [64, 64].
+        layer_norm: Normalize those layers.
+        tau: The share of the way that the targets move towards the networks at each update.
+        average_policy: Act with μ's target, a moving average that is steadier than μ itself.
+        noise: Independent at each step, or Ornstein-Uhlenbeck, which keeps pushing one way.
+        noise_scale: The deviation of each draw, as a share of half the action's range.
+        reward_scale: Rewards are multiplied by this for learning. Default: 1 / their typical size.
+    """
+
+    middle: Tensor
+    half_range: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self,
+        *args: Any,
+        hidden: list[int] | None = None,
+        layer_norm: bool = True,
+        tau: float = 0.005,
+        average_policy: bool = True,
+        noise: Literal["gaussian", "ou"] = "gaussian",
+        noise_scale: float = 0.3,
+        reward_scale: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        require(hidden is None or min(hidden, default=0) > 0, "model.hidden", hidden, "layer sizes")
+        require(0 < tau <= 1, "model.tau", tau, "above 0 and at most 1")
+        require_not_negative("model", noise_scale=noise_scale)
+        require_positive("model", reward_scale=reward_scale)
+
+    def build(self, interface: Interface) -> None:
+        if interface.choices:
+            raise UserError(
+                f"NAF needs continuous actions, and {self.env.id} has discrete ones. "
+                "Use WeightedDQN, starting from --config dqn_weighted_cartpole."
+            )
+        if interface.is_image:
+            raise UserError(f"NAF needs readings, and {self.env.id} gives images.")
+        sizes = [*interface.observation_shape, *(self.hparams.hidden or [64, 64])]
+        low, high = torch.tensor(interface.action_low), torch.tensor(interface.action_high)
+        self.scaler = VectorScaler(interface.observation_shape)
+        self.mu = Actor(sizes, len(low), self.hparams.layer_norm)
+        self.critic = Critic(sizes, len(low), self.hparams.layer_norm)
+        self.mu_target = deepcopy(self.mu).requires_grad_(False)
+        self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        # The scale travels with the weights; the limits belong to the environment at hand.
+        self.register_buffer("middle", (high + low) / 2)
+        self.register_buffer("half_range", torch.where(high > low, (high - low) / 2, 1.0))
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("high", high, persistent=False)
+        self.noise = Noise(self.hparams.noise, (self.env.num_envs, len(low)))
+        self._limits = low.numpy().copy(), high.numpy().copy()
+        self._noise_size = self.hparams.noise_scale * ((high - low) / 2).numpy()
+        self._followers = [
+            (head, list(target.parameters()), list(head.parameters()))
+            for head, target in ((self.mu, self.mu_target), (self.critic, self.critic_target))
+        ]
+
+    def calibrate(self, examples: Batch) -> None:
+        self.scaler.fit(examples.obs)
+        if examples.reward.any():
+            self.reward_scale(examples.reward)
+
+    def reward_scale(self, rewards: Tensor) -> float:
+        """The setting, or else what suits the first rewards that were seen."""
+        if "reward_scale" not in self.history:
+            size = float(rewards.square().mean().sqrt())
+            self.history["reward_scale"] = self.trainer.strategy.broadcast(1 / (size or 1))
+        return self.hparams["reward_scale"] or self.history["reward_scale"]
+
+    def forward(self, obs: Tensor) -> Tensor:
+        mu = self.mu_target if self.hparams["average_policy"] else self.mu
+        return self.to_action(mu(self.scaler(obs))).clamp(self.low, self.high)
+
+    def to_action(self, output: Tensor) -> Tensor:
+        return torch.addcmul(self.middle, self.half_range, output)
+
+    def explore(self, obs: np.ndarray) -> tuple[np.ndarray, float]:
+        noise = self._noise_size * self.noise.draw(self.rng)
+        with self.acting():
+            action = self.forward(torch.from_numpy(obs).to(self.device)).cpu().numpy()
+        if not np.isfinite(action).all():
+            raise Interruption(DIVERGED)
+        return np.clip(action + noise, *self._limits), 0.0
+
+    def loss(self, batch: Batch) -> Tensor:
+        state = self.scaler(batch.obs)
+        wanted = self.to_action(self.mu(state))
+        best = wanted.clamp(self.low, self.high)
+        q = self.critic(state, (batch.action - best) / self.half_range)
+        loss = F.mse_loss(q, self.td_target(batch))
+        self.track("loss/td", loss)
+        return loss + 0.1 * F.mse_loss(wanted, best.detach())
+
+    def td_target(self, batch: Batch) -> Tensor:
+        value = self.critic_target.value(self.scaler(batch.next_obs))
+        return (batch.discount * value).add_(batch.reward, alpha=self.reward_scale(batch.reward))
+
+    def action_error(self, state: Tensor, action: Tensor) -> Tensor:
+        """Σ (a − μ(s))² for each row, in units of half the range."""
+        best = self.to_action(self.mu(state))
+        return ((action - best) / self.half_range).square().sum(1)
+
+    def after_update(self) -> None:
+        with torch.no_grad():
+            for head, target, weights in self._followers:
+                if head not in self.frozen:
+                    torch._foreach_lerp_(target, weights, self.hparams["tau"])
+
+    def after_step(self, before: int, ended: np.ndarray) -> None:
+        self.noise.restart(ended)
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"noise": self.noise.state_dict()}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.noise.load_state_dict(state["noise"])

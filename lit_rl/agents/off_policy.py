@@ -1,0 +1,384 @@
+"""What every agent shares: its environments, its replay, and its place in Lightning's loop."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor, nn
+
+from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint
+from lit_rl.envs.config import EnvConfig
+from lit_rl.envs.interface import Interface
+from lit_rl.envs.vector import Envs
+from lit_rl.errors import (
+    Interruption,
+    UserError,
+    require,
+    require_fraction,
+    require_not_negative,
+    require_positive,
+)
+from lit_rl.experience.collector import Collector
+from lit_rl.experience.statistics import EpisodeStatistics
+from lit_rl.experience.stream import Burst, ExperienceStream
+from lit_rl.replay.batch import Batch
+from lit_rl.replay.samplers import Sampler
+from lit_rl.replay.storage import Storage
+
+LOG_EVERY = 1000  # steps
+CALIBRATION_ROWS = 2000
+DIVERGED = "The network's numbers are no longer finite. Lower model.lr, or check the rewards' size."
+
+
+class OffPolicyAgent(LightningModule):
+    """An agent that learns from replay.
+
+    A subclass gives `build`, `calibrate`, `forward`, `explore` and `loss`.
+
+    Args:
+        env: A Gymnasium id, or an `EnvConfig`.
+        lr: The learning rate.
+        gamma: The discount for each step.
+        n_step: Steps of real reward in each target.
+        batch_size: Transitions in each update, on each rank.
+        updates_per_step: 0.25 is an update every 4 steps.
+        replay_size: Transitions kept, on each rank.
+        learning_starts: Steps before the first update. An untrained agent takes them at random.
+        max_grad_norm: Longer gradients are cut to this length.
+        optimizer: The name of a class in `torch.optim`.
+        optimizer_args: Its arguments other than the learning rate.
+    """
+
+    clip_rewards = False
+
+    def __init__(
+        self,
+        env: str | EnvConfig | None = None,
+        lr: float = 1e-3,
+        gamma: float = 0.99,
+        n_step: int = 1,
+        batch_size: int = 64,
+        updates_per_step: float = 1.0,
+        replay_size: int = 100_000,
+        learning_starts: int = 1000,
+        max_grad_norm: float | None = None,
+        optimizer: str = "Adam",
+        optimizer_args: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.save_hyperparameters(ignore="env", logger=False)
+        require_positive(
+            "model",
+            lr=lr,
+            n_step=n_step,
+            batch_size=batch_size,
+            updates_per_step=updates_per_step,
+            replay_size=replay_size,
+            max_grad_norm=max_grad_norm,
+        )
+        require_not_negative("model", learning_starts=learning_starts)
+        require_fraction("model", gamma=gamma)
+        self.automatic_optimization = False  # one training step holds several updates
+        self.env = env if isinstance(env, EnvConfig) else EnvConfig(env)
+        self.envs: Envs | None = None
+        self.objective: Callable[[Batch], Tensor] | None = None  # replaces `loss` while it is set
+        self.frozen: list[nn.Module] = []
+        self.phase: tuple[str, int, int] | None = None  # offline: name, updates done and planned
+        self.calibrated = False  # scaling is fitted, and the policy acts
+        self.pretrained = False
+        self.updates = 0
+        self.statistics = EpisodeStatistics()
+        self.history: dict[str, Any] = {}  # what the policy was trained on; saved with it
+        self._tracked: defaultdict[str, deque[Tensor]] = defaultdict(partial(deque, maxlen=1000))
+
+    # What a subclass gives
+
+    def build(self, interface: Interface) -> None:
+        """Make the networks, or refuse an interface that does not suit the agent."""
+        raise NotImplementedError
+
+    def calibrate(self, examples: Batch) -> None:
+        """Fit the scaling, before the first update."""
+        raise NotImplementedError
+
+    def forward(self, obs: Tensor) -> Tensor:
+        """The policy: raw observations to actions in the environment's units."""
+        raise NotImplementedError
+
+    def explore(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """Actions to try, and what each state is thought to be worth."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
+        return Sampler(rng)
+
+    def after_update(self) -> None:
+        """The weights have just changed."""
+
+    def after_step(self, before: int, ended: np.ndarray) -> None:
+        """The step count has moved on from `before`, and these episodes ended."""
+
+    def schedules(self) -> dict[str, float]:
+        """Values to log beside the losses."""
+        return {}
+
+    # Setting up
+
+    def connect(self, interface: Interface | None = None) -> None:
+        """Open the environments, unless an interface is given, and build networks to fit."""
+        if interface is None:
+            self.envs = self.env.open()
+            interface = self.envs.interface
+        self.interface = interface
+        self.build(interface)
+        self.configure_optimizers()  # so that a bad optimizer is refused before training
+        if self.envs:
+            settings = self.hparams
+            self.storage = Storage(
+                settings.replay_size, self.envs.count, interface, settings.gamma, settings.n_step
+            )
+
+    def setup(self, stage: str) -> None:
+        if not hasattr(self, "interface"):
+            self.connect()
+        elif hasattr(self, "stream"):
+            return  # a second call of `fit` carries on
+        seeds = np.random.SeedSequence([torch.initial_seed(), self.global_rank])
+        self.rng, for_envs, for_replay = map(np.random.default_rng, seeds.spawn(3))
+        self.collector = None
+        if self.envs:
+            self.sampler = self.make_sampler(for_replay, self.storage.capacity)
+            self.collector = Collector(
+                self.envs, self.storage, self.sampler, for_envs, self.clip_rewards
+            )
+        self.stream = ExperienceStream(
+            self,
+            self.collector,
+            self.hparams.batch_size,
+            self.hparams.updates_per_step,
+            self.hparams.learning_starts,
+            self.trainer.world_size,
+        )
+
+    def train_dataloader(self) -> ExperienceStream:
+        return self.stream  # no DataLoader: its workers would copy the environments
+
+    def transfer_batch_to_device(self, batch: Burst, *_: Any, **__: Any) -> Burst:
+        return batch
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        name, arguments = self.hparams.optimizer, self.hparams.optimizer_args or {}
+        kind = getattr(torch.optim, name, None)
+        known = isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)
+        require(known, "model.optimizer", name, "a class in torch.optim, such as Adam or RMSprop")
+        assert kind is not None
+        if issubclass(kind, torch.optim.Adam):
+            arguments = {"fused": True} | arguments
+        self._trained = [weight for weight in self.parameters() if weight.requires_grad]
+        try:
+            return kind(self._trained, lr=self.hparams.lr, **arguments)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"model.optimizer_args: {error}") from error
+
+    # Training
+
+    @property
+    def steps(self) -> int:
+        """Actions taken so far, summed over environments and ranks."""
+        return self.stream.steps
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """Actions are worked out in float32, so the live policy is the one that is saved."""
+        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
+            yield
+
+    def on_train_start(self) -> None:
+        self._logged_at = self.steps, time.monotonic()
+
+    def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:
+        burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
+
+    def training_step(self, burst: Burst) -> None:
+        optimizer: Any = self.optimizers()
+        objective, device, ranks = self.objective or self.loss, self.device, self.stream.ranks
+        for batch in burst:
+            if not self.calibrated:
+                slots = np.linspace(0, len(self.storage) - 1, CALIBRATION_ROWS).astype(int)
+                self.calibrate_on(self.storage.gather(np.unique(slots)))
+            loss = objective(batch.to(device))
+            if self.frozen and ranks > 1:  # DDP waits for a gradient of every weight
+                loss = loss + 0 * sum(weight.sum() for weight in self._trained)
+            for weight in self._trained:
+                weight.grad = None
+            self.manual_backward(loss)
+            optimizer.step()
+            self.after_update()
+            self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
+        self._share(burst)
+        self._log(burst)
+
+    def calibrate_on(self, examples: Batch) -> None:
+        self.calibrate(examples.to(self.device))
+        if self.trainer.world_size > 1:
+            for buffer in self.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        self.calibrated = True
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        for head in self.frozen:
+            head.zero_grad()  # to None: on a gradient of zero, Adam's momentum would still move it
+        if limit := self.hparams["max_grad_norm"]:
+            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+            if scaler and optimizer.defaults.get("fused"):
+                scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer's step
+            nn.utils.clip_grad_norm_(self._trained, limit)
+
+    def wants_pause(self) -> bool:
+        return 0 <= self.trainer.max_steps <= self.trainer.global_step
+
+    def track(self, name: str, value: Tensor) -> None:
+        """Note a value for the next log entry, without waiting for the device."""
+        self._tracked[name].append(value.detach())
+
+    def take_tracked(self) -> dict[str, float]:
+        """The mean of each value noted since the last call, over all ranks."""
+        means = {name: torch.stack(list(values)).mean() for name, values in self._tracked.items()}
+        self._tracked.clear()
+        return {name: float(self.trainer.strategy.reduce(mean)) for name, mean in means.items()}
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([weight.detach().sum() for weight in self._trained]).isfinite().all())
+
+    def _share(self, burst: Burst) -> None:
+        """Give every rank the same episodes and the same failure, so all decide alike."""
+        if self.trainer.world_size > 1:
+            reports: list[Any] = [None] * self.trainer.world_size
+            torch.distributed.all_gather_object(reports, (burst.episodes, burst.failure))
+            burst.episodes = sorted(
+                (episode for episodes, _ in reports for episode in episodes), key=lambda e: e.steps
+            )
+            burst.failure = next((failure for _, failure in reports if failure), None)
+        self.statistics.add(burst.episodes)
+        if not self.is_finite():
+            raise Interruption(DIVERGED)
+
+    def on_train_batch_end(self, outputs: Any, burst: Burst, batch_idx: int) -> None:
+        if burst.failure:  # only now, when the callbacks have recorded the burst's episodes
+            raise Interruption(burst.failure)
+
+    def _log(self, burst: Burst) -> None:
+        for episode in burst.episodes:
+            curves = {"episode/return": episode.score, "episode/length": episode.length}
+            if self.interface.choices:
+                curves["episode/mean_max_q"] = episode.mean_value
+            self.log_curves(curves, episode.steps)
+        steps, then = self._logged_at
+        if self.steps // LOG_EVERY > steps // LOG_EVERY:
+            self._logged_at = self.steps, time.monotonic()
+            speed = {"speed/steps_per_second": (self.steps - steps) / (time.monotonic() - then)}
+            self.log_curves(self.take_tracked() | self.schedules() | speed, self.steps)
+        elif self.phase:
+            self._logged_at = self.steps, time.monotonic()
+
+    def log_curves(self, values: dict[str, float], steps: int) -> None:
+        """Log against environment steps; `self.log` is slow, and counts optimizer steps."""
+        for logger in self.loggers:
+            logger.log_metrics(values, step=steps)
+
+    # Saving
+
+    def policy_state(self) -> dict[str, Any]:
+        """All that `load_policy` and `init_from` need."""
+        history = self.history
+        if self.collector and self.steps and self.collector.extremes.size:
+            low, high = self.collector.extremes
+            history = history | widened(history, low.min(0), high.max(0))
+        return {
+            FORMAT_KEY: FORMAT_VERSION,
+            "agent": f"{type(self).__module__}.{type(self).__qualname__}",
+            "hyper_parameters": dict(self.hparams),
+            "env": asdict(self.env),
+            "interface": asdict(self.interface),
+            "history": history,
+            "calibrated": self.calibrated,
+            "steps": self.steps,
+            "state_dict": {name: t.to("cpu", copy=True) for name, t in self.state_dict().items()},
+        }
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        self.load_state_dict(state["state_dict"])
+        self.history, self.calibrated = state["history"], state["calibrated"]
+
+    def rank_state(self) -> dict[str, Any]:
+        """What differs from rank to rank."""
+        return {
+            "rng": self.rng.bit_generator.state,
+            "torch_rng": torch.get_rng_state(),
+            "collector": self.collector and self.collector.state_dict(),
+        }
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        self.rng.bit_generator.state = state["rng"]
+        torch.set_rng_state(state["torch_rng"].clone())
+        if self.collector:
+            self.collector.load_state_dict(state["collector"])
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint |= self.policy_state()
+        checkpoint["training"] = {
+            "updates": self.updates,
+            "pretrained": self.pretrained,
+            "statistics": self.statistics.state_dict(),
+            "tracked": {name: torch.stack(list(v)) for name, v in self._tracked.items()},
+            "ranks": self.trainer.world_size,
+            "first_rank": self.rank_state(),
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not hasattr(self, "stream"):  # `load_from_checkpoint`, which wants only the policy
+            self.env = EnvConfig(**checkpoint["env"])
+            self.connect(Interface(**checkpoint["interface"]))
+            self.load_policy_state(checkpoint)
+            return
+        self._check_resumable(checkpoint)
+        training = checkpoint["training"]
+        self.load_policy_state(checkpoint)
+        self.stream.steps, self.updates = checkpoint["steps"], training["updates"]
+        self.pretrained = training["pretrained"]
+        self.statistics.load_state_dict(training["statistics"])
+        for name, values in training["tracked"].items():
+            self._tracked[name].extend(values.to(self.trainer.strategy.root_device, copy=True))
+        if self.global_rank == 0:
+            self.load_rank_state(training["first_rank"])
+        else:
+            name = checkpoint["rank_files"][self.global_rank - 1]
+            self.load_rank_state(read_checkpoint(Path(str(self.trainer.ckpt_path)).with_name(name)))
+
+    def _check_resumable(self, checkpoint: dict[str, Any]) -> None:
+        for key, saved in checkpoint["hyper_parameters"].items():
+            given = self.hparams.get(key)
+            require(given == saved, f"model.{key}", given, f"{saved!r} to resume this run")
+        ranks, saved = self.trainer.world_size, checkpoint["training"]["ranks"]
+        require(ranks == saved, "The number of devices", ranks, f"{saved} to resume this run")
+        if ranks > 1 and "rank_files" not in checkpoint:
+            raise UserError("This checkpoint holds one rank's replay. Save with lit_rl's Saver.")
+
+
+def widened(history: dict[str, Any], low: np.ndarray, high: np.ndarray) -> dict[str, list[float]]:
+    """The range of observations that `history` has seen, with these added."""
+    return {
+        "seen_low": np.minimum(history.get("seen_low", low), low).tolist(),
+        "seen_high": np.maximum(history.get("seen_high", high), high).tolist(),
+    }

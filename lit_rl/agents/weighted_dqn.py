@@ -1,0 +1,85 @@
+"""DQN with experience weighting (Murakami, Moriyama, Mutoh, Matsui and Inuzuka)."""
+
+from typing import Any, Literal
+
+from torch import Tensor
+
+from lit_rl.agents.dqn import DQN, SamplerName
+from lit_rl.envs.interface import Interface
+from lit_rl.errors import require, require_fraction, require_positive
+from lit_rl.networks.predictor import NextStatePredictor
+from lit_rl.networks.scaler import Scaler, VectorScaler
+from lit_rl.replay.batch import Batch
+
+
+class WeightedDQN(DQN):
+    """DQN that replays a transition in proportion to how badly its outcome was predicted.
+
+    Args:
+        sampler: What sets a transition's chance of being replayed.
+        predict: The paper's next `state`, or the `change` over the transition's `n_step` steps,
+            with each element in units of how much it usually changes.
+        predictor_hidden: The width of the A-network's two hidden layers.
+        predictor_pool: Predict an image as means over squares of this many pixels a side.
+        trunk_gradient: The share of the A-network's gradient that reaches the Q-network.
+    """
+
+    samplers = (*DQN.samplers, "prediction_error")
+
+    def __init__(
+        self,
+        *args: Any,
+        sampler: SamplerName = "prediction_error",
+        predict: Literal["state", "change"] = "state",
+        predictor_hidden: int = 64,
+        predictor_pool: int = 1,
+        trunk_gradient: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, sampler=sampler, **kwargs)
+        require_positive("model", predictor_hidden=predictor_hidden, predictor_pool=predictor_pool)
+        require_fraction("model", trunk_gradient=trunk_gradient)
+
+    def build(self, interface: Interface) -> None:
+        super().build(interface)
+        shape, pool = interface.frame_shape, self.hparams.predictor_pool
+        fits = pool == 1 or (len(shape) == 2 and pool <= min(shape))
+        require(fits, "model.predictor_pool", pool, "1, or at most the side of a grey image")
+        self.predictor = NextStatePredictor(
+            self.q.encode.size, self.hparams.predictor_hidden, shape, pool
+        )
+        size = (self.predictor.size,)
+        self.outcome_scaler = Scaler(size, 1 / 255) if interface.is_image else VectorScaler(size)
+
+    def calibrate(self, examples: Batch) -> None:
+        super().calibrate(examples)
+        is_bytes = self.interface.observation_dtype == "uint8"
+        if self.hparams.predict == "change" or not is_bytes:
+            self.outcome_scaler.fit(self.outcome(examples), floor=float(is_bytes))
+
+    def loss(self, batch: Batch) -> Tensor:
+        features = self.q.encode(batch.obs)
+        surprise = self.next_state_error(features, batch)  # [batch]
+        if self.hparams.sampler == "prediction_error":
+            self.sampler.update(batch.slots, surprise.detach())
+        prediction_loss = surprise.mean()
+        self.track("loss/prediction", prediction_loss)
+        return self.td_loss(features, batch) + prediction_loss
+
+    def next_state_error(self, features: Tensor, batch: Batch) -> Tensor:
+        """The paper's W = Σ (s′ − ŝ)²."""
+        seen = features.detach()
+        if share := self.hparams.trunk_gradient:
+            seen = seen.lerp(features, share)
+        error = self.predictor(seen) - self.outcome_scaler(self.outcome(batch))
+        return (error * error).sum(1)
+
+    def outcome(self, batch: Batch) -> Tensor:
+        """What the A-network should have predicted."""
+        if self.hparams.predict == "state":
+            assert batch.next_frame is not None
+            return self.predictor.coarsen(batch.next_frame)
+        before, after = batch.obs, batch.next_obs
+        if self.interface.stacked:
+            before, after = before[:, -1], after[:, -1]
+        return self.predictor.coarsen(after.float() - before.float())

@@ -1,0 +1,122 @@
+"""The plain files of a run folder: its config, its episodes, its evaluations and its summary."""
+
+import json
+import os
+import platform
+import time
+from collections.abc import Iterable
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from lightning import Callback, Trainer
+
+from lit_rl.experience.stream import Burst
+
+HEADERS = {
+    "episodes.csv": ("episode", "steps", "seconds", "return", "length"),
+    "evaluations.csv": ("steps", "mean_return"),
+}
+PACKAGES = ("lit-rl", "torch", "lightning", "gymnasium", "ale-py", "numpy")
+
+
+class Records(Callback):
+    """Writes them from the first rank. `started` is the `time.monotonic()` that seconds count from."""
+
+    def __init__(self, config: dict[str, Any] | None = None, started: float | None = None) -> None:
+        self.config = config
+        self.started = started or time.monotonic()
+        self.sizes = dict.fromkeys(HEADERS, 0)  # bytes that the checkpoint vouches for
+        self.summary: dict[str, Any] = {}
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
+        self.folder = Path(str(trainer.log_dir))
+
+    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+        if trainer.is_global_zero:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if self.config:
+                self._replace("config.yaml", yaml.safe_dump(self.config, sort_keys=False))
+            for name, header in HEADERS.items():
+                # Rows after the checkpoint are about to happen again.
+                with (self.folder / name).open("ab") as file:
+                    self.sizes[name] = file.truncate(min(self.sizes[name], file.tell()))
+                if not self.sizes[name]:
+                    self._append(name, [header])
+        self._summarize(trainer, agent, "running")
+
+    def on_train_batch_end(self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int) -> None:
+        if not trainer.is_global_zero:
+            return
+        if burst.episodes:
+            numbered = enumerate(burst.episodes, agent.statistics.count - len(burst.episodes) + 1)
+            seconds = round(self.seconds, 3)
+            rows = [(number, e.steps, seconds, e.score, e.length) for number, e in numbered]
+            self._append("episodes.csv", rows)
+        if burst.evaluation is not None:
+            self._append("evaluations.csv", [(agent.steps, burst.evaluation)])
+
+    def on_fit_end(self, trainer: Trainer, agent: Any) -> None:
+        signalled = any(getattr(callback, "signal", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
+        self._summarize(trainer, agent, "interrupted" if signalled else "finished")
+
+    def on_exception(self, trainer: Trainer, agent: Any, exception: BaseException) -> None:
+        if self.summary and not isinstance(exception, OSError):
+            self._summarize(trainer, agent, "failed")
+
+    def _append(self, name: str, rows: Iterable[tuple]) -> None:
+        lines = "".join(",".join(map(str, row)) + "\n" for row in rows)
+        with (self.folder / name).open("ab") as file:
+            self.sizes[name] += file.write(lines.encode())
+
+    def _replace(self, name: str, text: str) -> None:
+        partial = self.folder / f"{name}.partial"
+        partial.write_text(text, encoding="utf-8")
+        partial.replace(self.folder / name)
+
+    def _summarize(self, trainer: Trainer, agent: Any, status: str) -> None:
+        device = trainer.strategy.root_device
+        self.summary = {
+            "format": 1,
+            "status": status,
+            "steps": agent.steps,
+            "episodes": agent.statistics.count,
+            "updates": agent.updates,
+            "seconds": round(self.seconds, 3),
+            "mean_return": agent.statistics.mean_return,
+            "versions": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
+            "hardware": {
+                "platform": platform.platform(),
+                "cores": os.cpu_count(),
+                "instructions": torch.backends.cpu.get_cpu_capability(),
+                "threads": torch.get_num_threads(),
+                "device": torch.cuda.get_device_name(device) if device.type == "cuda" else str(device),
+                "ranks": trainer.world_size,
+                "precision": trainer.precision,
+            },
+        }
+        if trainer.is_global_zero:
+            self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
+
+    def on_save_checkpoint(self, trainer: Trainer, agent: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint["config"] = self.config
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"sizes": self.sizes, "seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.sizes = state_dict["sizes"]
+        self.started -= state_dict["seconds"]
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # run from a checkout that was never installed
+        return None

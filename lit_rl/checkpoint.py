@@ -1,0 +1,64 @@
+"""Checkpoint files: versioned, written atomically, and read without unpickling."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lit_rl.errors import UserError
+
+FORMAT_KEY = "lit_rl_format"
+FORMAT_VERSION = 1
+
+
+def find_checkpoint(run: str | Path, prefer: tuple[str, ...] = ("best", "last")) -> Path:
+    """A run folder's checkpoint, or the file that was named."""
+    path = Path(run)
+    if path.is_file():
+        return path
+    if not path.exists():
+        raise UserError(f"{run}: no such run folder or checkpoint.")
+    for name in prefer:
+        if (found := path / "checkpoints" / f"{name}.ckpt").is_file():
+            return found
+    hint = " Name one of its version_N folders." if any(path.glob("version_*")) else ""
+    raise UserError(f"{run} has no checkpoints/{prefer[-1]}.ckpt.{hint}")
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """Tensors are mapped, not read, so taking a policy from a large checkpoint is quick."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:
+        raise UserError(f"{path} is cut short, damaged or not a lit_rl checkpoint.") from error
+    if not isinstance(content, dict) or FORMAT_KEY not in content:
+        raise UserError(f"{path} is not a lit_rl checkpoint.")
+    if content[FORMAT_KEY] != FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format version {content[FORMAT_KEY]}, and this lit_rl reads version "
+            f"{FORMAT_VERSION}. Upgrade lit_rl."
+        )
+    return content
+
+
+def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:
+    """Streams to a file beside `path`, which replaces it only once it is whole and on the disk."""
+    path = Path(path)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            torch.save(content | {FORMAT_KEY: FORMAT_VERSION}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, RuntimeError) as error:
+        with suppress(OSError):
+            partial.unlink()
+        # torch reports a failed write as a RuntimeError, raised while it handles the OSError.
+        cause = error.__context__ if isinstance(error.__context__, OSError) else error
+        raise UserError(f"{path} could not be saved: {cause}. Any earlier save is whole.") from error

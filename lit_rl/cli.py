@@ -1,0 +1,98 @@
+"""The commands. Each imports its workflow only when it runs, so the light ones answer at once."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from contextlib import nullcontext, redirect_stdout
+from importlib import import_module
+from typing import Any
+
+from lit_rl.errors import UserError
+
+RUN = "a run folder, or a checkpoint"
+LOG = "a table (CSV, Parquet, xlsx), an .npz, a Minari dataset or a YAML spec"
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("lit-rl", description="Off-policy RL on PyTorch Lightning.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, does: str, **options: Any) -> Any:
+        sub = commands.add_parser(
+            name,
+            help=does,
+            description=does,
+            allow_abbrev=False,
+            argument_default=argparse.SUPPRESS,
+            **options,
+        )
+        sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        return sub.add_argument
+
+    command("fit", "Train: fit --config NAME [--key value ...]", add_help=False)
+
+    add = command("evaluate", "Play without exploration, or judge a policy on a log")
+    add("run", help=RUN)
+    add("--episodes", type=int, help="how many to play (10)")
+    add("--seed", type=int, help="the first reset seed (10000)")
+    add("--video", help="film the first episode to this .mp4 or .gif")
+    add("--log", dest="log_path", metavar="LOG", help=f"judge without a simulator, on {LOG}")
+    add("--plot", help="with --log: where the plot goes (verdict.png in the run folder)")
+
+    add = command("collect", "Write a log of a policy's good episodes")
+    add("run", help=RUN)
+    add("--records", type=int, required=True, help="transitions to write")
+    add("--min_return", type=float, help="leave out episodes below this")
+    add("--seed", type=int, help="the first reset seed (1000000)")
+    add("--out", required=True, help="a .csv, .parquet or .npz file")
+
+    add = command("inspect", "Say what a log holds, and what is wrong with it")
+    add("path", metavar="LOG", help=LOG)
+
+    add = command("export", "Write a policy as one ONNX file")
+    add("run", help=RUN)
+    add("--out", required=True, help="an .onnx file")
+    return parser
+
+
+def run(command: str, options: dict[str, Any], rest: list[str], started: float) -> Any:
+    if command == "inspect":
+        return import_module("lit_rl.logs").inspect_log(**options)
+    workflow = import_module(f"lit_rl.workflows.{command}")
+    if command == "fit":
+        return workflow.fit(rest, started)
+    if "log_path" in options:
+        if extra := options.keys() & {"episodes", "seed", "video"}:
+            raise UserError(f"--{min(extra)} is for playing, and cannot be used with --log.")
+        return workflow.evaluate_on_log(**options)
+    if "plot" in options:
+        raise UserError("--plot needs --log.")
+    return getattr(workflow, command)(**options)
+
+
+def main(argv: list[str] | None = None) -> int:
+    started = time.monotonic()
+    parser = make_parser()
+    arguments, rest = parser.parse_known_args(argv)
+    options = vars(arguments)
+    command, as_json = options.pop("command"), options.pop("json", False)
+    if rest and command != "fit":
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if os.getcwd() not in sys.path:  # as under `python -m`, for users' environments and agents
+        sys.path.append(os.getcwd())
+    try:
+        with redirect_stdout(sys.stderr) if as_json else nullcontext():
+            result = run(command, options, rest, started)
+    except (UserError, OSError) as error:
+        print(f"lit-rl {command}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    if result is None:
+        return 0
+    print(json.dumps(result.as_dict()) if as_json else result)
+    if signal := getattr(result, "signal", None):
+        return 128 + signal
+    return 1 if getattr(result, "failed", None) else 0

@@ -1,0 +1,106 @@
+"""The `env` section of a config, and opening the environments it names."""
+
+import importlib
+import os
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import gymnasium as gym
+import psutil
+from gymnasium.envs.registration import EnvSpec
+
+from lit_rl.envs.atari import AtariEnvs, FilmedAtari
+from lit_rl.envs.vector import Envs, GymEnvs
+from lit_rl.errors import UserError, require
+
+MAX_ENVS = 1024
+
+
+@dataclass
+class EnvConfig:
+    """Which environment to train in.
+
+    Args:
+        id: A Gymnasium id, or `my_module:MyPlant-v0`. Without one, training is offline only.
+        kwargs: Passed to the environment; on Atari, to ALE's vector environment.
+        num_envs: Copies stepped together, on each rank.
+        actions: The discrete actions that the agent may use. Default: all.
+        life_loss_is_terminal: On Atari, value stops at a lost life. Episodes stay whole games.
+        simulated: Copies may be opened freely, and restored by repeating their actions.
+            Default: true for Atari and Gymnasium's own environments, false for all others.
+    """
+
+    id: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    num_envs: int = 1
+    actions: list[int] | None = None
+    life_loss_is_terminal: bool = False
+    simulated: bool | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.num_envs <= MAX_ENVS, "env.num_envs", self.num_envs, f"1 to {MAX_ENVS}")
+
+    def open(self) -> Envs:
+        """The copies to train in. One core is left to the learner."""
+        return self._open(self.num_envs, threads=max(1, usable_cores() - 1))
+
+    def open_to_play(self, episodes: int) -> Envs:
+        """As many copies as pays for playing these episodes, but no extra ones of a machine."""
+        spec = self._spec()
+        if _is_atari(spec):
+            most = 2 * usable_cores()  # each copy takes a tenth of a second to load
+        else:
+            most = 100 if self._is_simulated(spec) else self.num_envs
+        return self._open(min(episodes, most), threads=usable_cores())
+
+    def open_to_film(self) -> Envs:
+        return self._open(1, threads=1, filmed=True)
+
+    def _open(self, count: int, threads: int, filmed: bool = False) -> Envs:
+        spec = self._spec()
+        try:
+            if not _is_atari(spec):
+                kwargs = self.kwargs | ({"render_mode": "rgb_array"} if filmed else {})
+                make = partial(gym.make, spec, disable_env_checker=True, **kwargs)
+                return GymEnvs(make, count, self.actions, self._is_simulated(spec))
+            # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
+            defaults = spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)}
+            if filmed:
+                return FilmedAtari(defaults | self.kwargs, self.actions)
+            return AtariEnvs(defaults | self.kwargs, count, self.actions, self.life_loss_is_terminal)
+        except UserError:
+            raise
+        except Exception as error:
+            raise UserError(
+                f"env.id {self.id!r} with env.kwargs {self.kwargs} cannot be opened: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+
+    def _spec(self) -> EnvSpec:
+        if self.id is None:
+            raise UserError("No environment is named. Set env.id.")
+        module, _, name = self.id.rpartition(":")
+        try:
+            if module:
+                importlib.import_module(module)
+            return gym.spec(name)
+        except (ImportError, gym.error.Error) as error:
+            raise UserError(f"env.id {self.id!r} is unknown: {error}") from error
+
+    def _is_simulated(self, spec: EnvSpec) -> bool:
+        if self.simulated is None:
+            return str(spec.entry_point).startswith("gymnasium.envs.")
+        return self.simulated
+
+
+def usable_cores() -> int:
+    """This process's share of the cores. OMP_NUM_THREADS, which launchers set, narrows it."""
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(cores, int(share))) if share.isdigit() else cores
+
+
+def _is_atari(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("ale_py.")

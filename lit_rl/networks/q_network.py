@@ -1,0 +1,42 @@
+"""The value of each discrete action."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.networks.encoders import ImageEncoder, VectorEncoder, mlp
+
+
+class QNetwork(nn.Module):
+    """`head(encode(obs))`. The last layer starts at zero, so every Q-value does."""
+
+    def __init__(
+        self,
+        encode: ImageEncoder | VectorEncoder,
+        hidden: Sequence[int],
+        actions: int,
+        layer_norm: bool,
+        dueling: bool,
+    ) -> None:
+        super().__init__()
+        self.encode = encode
+        sizes = [encode.size, *hidden]
+        self.hidden = mlp(sizes, layer_norm)
+        self.last = nn.Linear(sizes[-1], actions + dueling)
+        nn.init.zeros_(self.last.weight)
+        nn.init.zeros_(self.last.bias)
+        # Q = V + A − mean A is linear in the outputs (A, V), so it is one small product.
+        combine = torch.cat([torch.eye(actions) - 1 / actions, torch.ones(1, actions)])
+        self.combine: Tensor | None
+        self.register_buffer("combine", combine if dueling else None, persistent=False)
+
+    def head(self, features: Tensor) -> Tensor:
+        hidden = self.hidden(features)
+        # Half precision would round away the small gaps between the actions' values.
+        with torch.autocast(hidden.device.type, enabled=False):
+            out = self.last(hidden.float())
+            return out if self.combine is None else out @ self.combine
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.head(self.encode(obs))

@@ -1,0 +1,43 @@
+"""What an agent learns from."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """Transitions of up to n steps. The target is always `reward + discount * V(next_obs)`."""
+
+    obs: Tensor
+    action: Tensor
+    reward: Tensor  # discounted sum over the transition's steps
+    discount: Tensor  # γ to the number of steps; 0 after a terminal
+    next_obs: Tensor
+    next_frame: Tensor | None = None  # the newest image, or the whole vector, one step on
+    weight: Tensor | None = None  # of each row in the value loss; None means 1
+    slots: np.ndarray | None = None  # where replay keeps the rows
+
+    def to(self, device: torch.device) -> "Batch":
+        """Images cross as bytes, and the host does not wait for them to arrive."""
+        if device.type == "cpu":
+            return self
+        return self._make(
+            part.to(device, non_blocking=True) if isinstance(part, Tensor) else part for part in self
+        )
+
+    def mean(self, losses: Tensor) -> Tensor:
+        """One loss from each row's, with the rows' weights."""
+        return (losses if self.weight is None else losses * self.weight).mean()
+
+    def join(self, other: "Batch") -> "Batch":
+        """The transitions of both, no longer tied to their places in replay."""
+        weight = None
+        if self.weight is not None or other.weight is not None:
+            weight = torch.cat([self._weights(), other._weights()])
+        obs, action, reward, discount, next_obs = map(torch.cat, zip(self[:5], other[:5], strict=True))
+        return Batch(obs, action, reward, discount, next_obs, weight=weight)
+
+    def _weights(self) -> Tensor:
+        return torch.ones_like(self.reward) if self.weight is None else self.weight

@@ -1,0 +1,88 @@
+"""Which slots to replay. A sampler knows nothing of what the slots hold."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from lit_rl.replay.sum_tree import SumTree
+from lit_rl.state import Stateful
+
+PEAK_DECAY = 0.9  # per step of the environments, so an early outlier is soon forgotten
+LEAST_ERROR = 1e-8  # no slot becomes impossible to draw
+
+
+class Sampler(Stateful):
+    """Draws uniformly. Subclasses draw by the errors that the agent reports."""
+
+    saved: ClassVar[tuple[str, ...]] = ("rng",)
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        self.rng = rng
+
+    def add(self, slots: np.ndarray) -> None:
+        """These slots hold new transitions."""
+
+    def update(self, slots: np.ndarray | None, errors: torch.Tensor) -> None:
+        """The agent has just measured these errors."""
+
+    def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Slots below `filled`, and their weights in the loss if those are not all 1."""
+        return self.rng.integers(filled, size=count), None
+
+
+class WeightedSampler(Sampler):
+    """Draws in proportion to `error ** exponent`. New slots get the largest recent weight."""
+
+    saved = ("rng", "peak")
+
+    def __init__(
+        self, rng: np.random.Generator, capacity: int, exponent: float = 1, correction: float = 0
+    ) -> None:
+        super().__init__(rng)
+        self.exponent, self.correction = exponent, correction
+        self.tree = SumTree(capacity)
+        self.peak: float | None = None
+        self._reported: list[tuple[np.ndarray, torch.Tensor]] = []
+
+    def add(self, slots: np.ndarray) -> None:
+        self.settle()
+        self.tree.set(slots, self.peak or 1.0)
+
+    def update(self, slots: np.ndarray | None, errors: torch.Tensor) -> None:
+        # Kept until the next step, so that updates need not wait for the device.
+        if slots is not None:
+            self._reported.append((slots, errors))
+
+    def settle(self) -> None:
+        """Turn the reported errors into weights."""
+        if not self._reported:
+            return
+        slots, errors = zip(*self._reported, strict=True)
+        self._reported = []
+        measured = np.nan_to_num(torch.cat(errors).cpu().numpy()).astype(np.float64)
+        weights = np.maximum(measured, LEAST_ERROR) ** self.exponent
+        if self.peak is None:
+            # Until now there was no scale, and waiting slots would be starved or would swamp.
+            self.tree.load(np.where(self.tree.weights > 0, weights.max(), 0))
+        self.peak = max(float(weights.max()), PEAK_DECAY * (self.peak or 0))
+        self.tree.set(np.concatenate(slots), weights)
+
+    def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
+        # One draw from each equal share of the total, which lowers the variance of a batch.
+        slots = self.tree.find((np.arange(count) + self.rng.random(count)) / count)
+        if slots is None:
+            return super().draw(count, filled)
+        if not self.correction:
+            return slots, None
+        weights = self.tree.weights[slots]
+        return slots, ((weights.min() / weights) ** self.correction).astype(np.float32)
+
+    def state_dict(self) -> dict[str, Any]:
+        self.settle()
+        weights = np.trim_zeros(self.tree.weights, "b")
+        return super().state_dict() | {"weights": torch.from_numpy(weights)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.tree.load(state["weights"].numpy())

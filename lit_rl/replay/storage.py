@@ -1,0 +1,139 @@
+"""The latest transitions of several environments, in the order they happened."""
+
+import math
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+
+from lit_rl.envs.interface import Interface
+from lit_rl.envs.vector import Outcome
+from lit_rl.errors import UserError, require
+from lit_rl.replay.batch import Batch
+from lit_rl.replay.frames import BLANK, FrameStore
+from lit_rl.state import Stateful
+
+
+class Storage(Stateful):
+    """A ring of transitions that name their frames by number.
+
+    A transition is complete from the moment it is added: it spans one step at first, and is
+    lengthened as its episode goes on, up to `n_step`. So slots 0 to `len(self)` are always valid.
+    """
+
+    saved = ("added", "stacks", "growing")
+
+    def __init__(
+        self, capacity: int, envs: int, interface: Interface, gamma: float, n_step: int = 1
+    ) -> None:
+        least = envs * n_step
+        require(capacity >= least, "model.replay_size", capacity, f"{least} or more")
+        self.envs, self.gamma, self.n_step = envs, gamma, n_step
+        self.interface = interface
+        self.capacity = capacity // envs * envs
+        depth = interface.observation_shape[0] if interface.stacked else 1
+        action = () if interface.choices else (len(interface.action_low),)
+        columns = {
+            "obs": ((depth,), "int32"),
+            "next_obs": ((depth,), "int32"),
+            "next_frame": ((), "int32"),
+            "action": (action, "int64" if interface.choices else "float32"),
+            "step_reward": ((), "float32"),
+            "reward": ((), "float32"),
+            "discount": ((), "float32"),
+        }
+        frame = (interface.frame_shape, interface.observation_dtype)
+        _check_memory(capacity, [frame, *columns.values()])
+        self.columns = {
+            name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in columns.items()
+        }
+        self.frames = FrameStore(self.capacity // envs + depth + 1, envs, *frame)
+        self.added = 0
+        self.stacks = np.zeros((envs, depth), np.int32)  # each environment's current observation
+        self.growing = np.zeros(envs, np.int64)  # how many of its latest transitions may lengthen
+        self._each_env = np.arange(envs)
+        self._steps_back = np.arange(1, n_step)[:, None]
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def begin(self, obs: np.ndarray, mask: np.ndarray | None = None) -> None:
+        """Start an episode in the masked environments (or all)."""
+        for env in self._each_env if mask is None else np.flatnonzero(mask):
+            self.stacks[env] = BLANK
+            self.stacks[env, -1] = self.frames.add_first(self._newest(obs)[env])
+            self.growing[env] = 0
+
+    def add(self, action: np.ndarray, outcome: Outcome) -> np.ndarray:
+        """Store one step of every environment, and return the slots."""
+        columns, start = self.columns, self.added % self.capacity
+        new = slice(start, start + self.envs)
+        columns["obs"][new] = self.stacks
+        self.stacks[:, :-1] = self.stacks[:, 1:]
+        self.stacks[:, -1] = self.frames.add(self._newest(outcome.next_obs))
+        columns["next_obs"][new] = self.stacks
+        columns["next_frame"][new] = self.stacks[:, -1]
+        columns["action"][new] = action
+        columns["reward"][new] = columns["step_reward"][new] = outcome.reward
+        columns["discount"][new] = discount = np.where(outcome.terminal, 0.0, self.gamma)
+        if self.n_step > 1:
+            self._lengthen(start, outcome.reward, discount)
+            self.growing += 1
+            self.growing[outcome.terminal] = 0
+        self.added += self.envs
+        return self._each_env + start
+
+    def _lengthen(self, start: int, reward: np.ndarray, discount: np.ndarray) -> None:
+        back, env = (self._steps_back <= self.growing).nonzero()
+        slots = (start + env - (back + 1) * self.envs) % self.capacity
+        so_far = self.columns["discount"][slots]
+        self.columns["reward"][slots] += so_far * reward[env]
+        self.columns["discount"][slots] = so_far * discount[env]
+        self.columns["next_obs"][slots] = self.stacks[env]
+
+    def observations(self, slots: np.ndarray, column: str = "obs") -> torch.Tensor:
+        frames = self.frames.frames.take(self.columns[column].take(slots, 0), 0)
+        return torch.from_numpy(frames.reshape(-1, *self.interface.observation_shape))
+
+    def gather(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Batch:
+        columns = self.columns
+        return Batch(
+            obs=self.observations(slots),
+            action=torch.from_numpy(columns["action"].take(slots, 0)),
+            reward=torch.from_numpy(columns["reward"][slots]),
+            discount=torch.from_numpy(columns["discount"][slots]),
+            next_obs=self.observations(slots, "next_obs"),
+            next_frame=torch.from_numpy(self.frames.frames.take(columns["next_frame"][slots], 0)),
+            weight=None if weight is None else torch.from_numpy(weight),
+            slots=slots,
+        )
+
+    def latest(self, count: int) -> np.ndarray:
+        """The slots of the first environment's latest transitions, oldest first."""
+        start = self.added - min(count * self.envs, len(self))
+        return np.arange(start, self.added, self.envs) % self.capacity
+
+    def _newest(self, obs: np.ndarray) -> np.ndarray:
+        return obs[:, -1] if self.interface.stacked else obs
+
+    def state_dict(self) -> dict[str, Any]:
+        filled = {name: torch.from_numpy(rows[: len(self)]) for name, rows in self.columns.items()}
+        return super().state_dict() | {"columns": filled, "frames": self.frames.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.frames.load_state_dict(state["frames"])
+        for name, rows in self.columns.items():
+            rows[: len(self)] = state["columns"][name].numpy()
+
+
+def _check_memory(capacity: int, fields: list[tuple[tuple[int, ...], str]]) -> None:
+    each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields)
+    free = psutil.virtual_memory().available
+    if capacity * each > free:
+        raise UserError(
+            f"model.replay_size {capacity:,} needs {capacity * each / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:,.1f} GB is free. Lower it to under {free // each:,}."
+        )
+    require(capacity <= 10**9, "model.replay_size", capacity, "at most a billion")

@@ -1,0 +1,128 @@
+"""The `fit` command."""
+
+import logging
+import os
+import shlex
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from lit_rl.callbacks.figures import WeightPicture
+from lit_rl.callbacks.progress import Progress
+from lit_rl.callbacks.records import Records
+from lit_rl.errors import UserError, require, require_positive
+from lit_rl.workflows.hardware import choose_devices, tune_process
+from lit_rl.workflows.settings import Settings
+
+
+@dataclass
+class Fitted:
+    folder: Path
+    summary: dict[str, Any]
+    signal: int | None  # what stopped it early
+    offline_log: str | None  # if there was no environment
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"folder": str(self.folder)} | self.summary
+
+    def __str__(self) -> str:
+        summary, run = self.summary, shlex.quote(str(self.folder))
+        result = (
+            f"{summary['status'].capitalize()} after {summary['steps']:,} steps, "
+            f"{summary['updates']:,} updates and {summary['seconds']:.0f} s."
+        )
+        if episodes := summary["episodes"]:
+            result += f" Mean return of the last {min(episodes, 20)} episodes: {summary['mean_return']:.4g}."
+        judge = f" --log {shlex.quote(self.offline_log)}" if self.offline_log else ""
+        lines = [result, f"Run folder: {self.folder}", "Next:"]
+        lines += [f"  lit-rl fit --ckpt_path {run}"] * bool(self.signal)
+        lines += [f"  lit-rl evaluate {run}{judge}", f"  tensorboard --logdir {run}"]
+        return "\n".join(lines)
+
+
+def fit(args: list[str], started: float | None = None, folder: Path | None = None) -> Fitted | None:
+    """Train as the command line `args` say, in a new run folder unless one is given.
+
+    Every rank but the first returns None.
+    """
+    _quieten_lightning()
+    settings = Settings(args)
+    config, agent = settings.config_init, settings.model
+    require_positive("fit", threads=config.threads)
+    try:
+        config.pretrain.connect(agent, config.init_from, settings.resumed)
+        steps = config.stop.steps
+        require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
+        records = Records(settings.plain, started)
+        trainer = _make_trainer(settings, records)
+        tune_process(agent, config.threads, trainer.num_devices)
+        if trainer.is_global_zero:
+            folder = folder or _choose_folder(settings)
+        trainer.loggers = [_open_tensorboard(folder or Path(), settings), *trainer.loggers]
+        trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
+    finally:
+        if agent.envs:
+            agent.envs.close()
+    if not trainer.is_global_zero:
+        return None
+    log = None if agent.envs else config.pretrain.log_path
+    return Fitted(records.folder, records.summary, config.saving.signal, log)
+
+
+def _make_trainer(settings: Settings, records: Records) -> Trainer:
+    config = settings.config_init
+    arguments = dict(vars(config.trainer))
+    own = arguments["callbacks"] or []
+    # Order matters: each sees what those before it did, and the Saver saves them all.
+    callbacks = [config.pretrain, config.evaluation, config.stop, records, WeightPicture()]
+    callbacks += own if isinstance(own, list) else [own]
+    callbacks += [Progress(config.stop)] * (arguments["enable_progress_bar"] is not False)
+    arguments |= choose_devices(settings.model, arguments) | {
+        "callbacks": [*callbacks, config.saving],
+        "logger": False if isinstance(arguments["logger"], bool | None) else arguments["logger"],
+        "enable_checkpointing": bool(arguments["enable_checkpointing"]),
+        "enable_model_summary": bool(arguments["enable_model_summary"]),
+    }
+    try:
+        return Trainer(**arguments)
+    except (MisconfigurationException, ValueError) as error:
+        raise UserError(f"trainer: {error}") from error
+
+
+def _choose_folder(settings: Settings) -> Path:
+    """The folder of the run being resumed, or else the next free `version_N`."""
+    if settings.resumed and settings.resumed_path.absolute().parent.name == "checkpoints":
+        return Path(os.path.normpath(settings.resumed_path / "../.."))
+    root = Path(settings.config.trainer.default_root_dir, settings.config.name)
+    root.mkdir(parents=True, exist_ok=True)
+    taken = [path.name.removeprefix("version_") for path in root.glob("version_*")]
+    for version in count(1 + max((int(n) for n in taken if n.isdigit()), default=-1)):
+        with suppress(FileExistsError):  # another run, started at the same moment, took it
+            (folder := root / f"version_{version}").mkdir()
+            break
+    return folder
+
+
+def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
+    # Curves after the checkpoint are about to be drawn again.
+    purge = settings.resumed["steps"] + 1 if settings.resumed else None
+    return TensorBoardLogger(
+        folder.parent, "", folder.name, default_hp_metric=False, purge_step=purge, max_queue=1000, flush_secs=10
+    )
+
+
+def _quieten_lightning() -> None:
+    """Its notes and tips are about supervised training, and would bury ours."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+    warnings.filterwarnings("ignore", message=".*`IterableDataset` has `__len__`")

@@ -1,0 +1,39 @@
+"""Choosing a device and thread count where the user has not, and tuning the process."""
+
+import ctypes
+import platform
+from typing import Any
+
+import torch
+
+from lit_rl.envs.config import usable_cores
+
+# Below this many weights an update is mostly call overhead, which more threads only add to.
+LARGE_NETWORK = 500_000
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def is_large(agent: torch.nn.Module) -> bool:
+    return sum(w.numel() for w in agent.parameters() if w.requires_grad) > LARGE_NETWORK
+
+
+def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
+    """Lightning's `auto` would put a tiny network on a GPU, and start a rank on each GPU."""
+    chosen: dict[str, Any] = {}
+    if trainer["accelerator"] == "auto":
+        pays = torch.cuda.is_available() and (agent.interface.is_image or is_large(agent))
+        chosen["accelerator"] = "cuda" if pays else "cpu"
+    if trainer["devices"] == "auto":
+        chosen["devices"] = 1
+    return chosen
+
+
+def tune_process(agent: torch.nn.Module, threads: int | None = None, ranks: int = 1) -> None:
+    torch.set_num_threads(threads or (max(1, usable_cores() // ranks) if is_large(agent) else 1))
+    torch.set_flush_denormal(True)  # Adam's averages for dead units decay into very slow numbers
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise each update hands its activations back to the system and faults them in again,
+        # which costs a quarter of a Pong update.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
