@@ -68,12 +68,23 @@ def to_numbers(
         return cells.cast(dtype)
     if cells.dtype.is_nested() or cells.dtype.is_temporal():
         raise UserError(f"{locate(0)}: holds {cells.dtype}, where a number is needed.")
-    cells = cells.cast(pl.String)
-    if decimal != ",":
-        numbers = cells.cast(dtype, strict=False)
-        if numbers.null_count() == cells.null_count():
-            return numbers
+    cells = usual = cells.cast(pl.String)
+    if (cells.head(10).str.strip_chars() != cells.head(10)).any():
+        usual = usual.str.strip_chars()
+    if decimal == ",":
+        usual = _swap_marks(usual)
+    numbers = usual.cast(dtype, strict=False)
+    if numbers.null_count() == cells.null_count():
+        return numbers
+    rows = (numbers.is_null() & cells.is_not_null()).arg_true()
+    unusual = _tidy_numbers(cells.gather(rows), decimal, blanks, lambda i: locate(rows[i]))
+    return numbers.scatter(rows, unusual.cast(dtype))
 
+
+def _tidy_numbers(
+    cells: pl.Series, decimal: str | None, blanks: Iterable[str], locate: Locate
+) -> pl.Series:
+    """The slow way, for cells with words, quotes, typographic signs or grouped thousands."""
     tidy = cells.str.strip_chars(' \t\xa0"').str.to_lowercase()
     tidy = tidy.set(tidy.is_in([*BLANKS, *blanks]), None).replace(TRUTHS)
     text = tidy.str.replace("−", "-", literal=True)
@@ -84,8 +95,8 @@ def to_numbers(
     if grouped.any():
         text = text.str.replace_all(thousands, "").zip_with(grouped, text)
     if decimal == ",":
-        text = text.str.replace_many([".", ","], ["not decimal", "."])
-    numbers = text.cast(dtype, strict=False)
+        text = _swap_marks(text)
+    numbers = text.cast(pl.Float64, strict=False)
     if (unread := numbers.is_null() & tidy.is_not_null()).any():
         row = unread.arg_true()[0]
         fix = (
@@ -95,3 +106,8 @@ def to_numbers(
         )
         raise UserError(f'{locate(row)}: cannot read "{cells[row][:60]}" as a number. {fix}')
     return numbers
+
+
+def _swap_marks(text: pl.Series) -> pl.Series:
+    """Where the comma is decimal, a point must not be read as one."""
+    return text.str.replace(".", "!", literal=True).str.replace(",", ".", literal=True)

@@ -2,7 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -20,7 +22,7 @@ HEAD_ROWS = 200
 HEAD_BYTES = 2**16
 BLOCK_CHARACTERS = 2**23
 LONGEST_LINE = 2**20
-SNIFFED_LINES, SNIFFED_CHARACTERS = 30, 2**14
+SNIFFED_LINES, SNIFFED_CHARACTERS = 20, 2**12
 SEPARATORS = [",", ";", "\t", "|", " "]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".gz", ".zip")
@@ -40,8 +42,11 @@ class Layout:
 class Sheet(Protocol):
     head: list[list[str]]  # the first rows, as text
 
-    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
-        """The rows after the first `skip`, in at least `width` columns."""
+    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+        """The rows after the first `skip`, in at least `width` columns.
+
+        Text columns at the `numeric` positions come as numbers where all their cells are plain.
+        """
 
 
 def open_sheets(path: Path, layout: Layout) -> list[Sheet]:
@@ -95,27 +100,40 @@ class TextSheet:
                 f"{path}, row {len(self.head) + 1}: {error}. Is a quote not closed?"
             ) from error
 
-    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
         """Reading by blocks keeps the memory in use near the size of the result."""
-        schema = dict.fromkeys(map(str, range(width + 1)), pl.String)
+        as_text = dict.fromkeys(map(str, range(width + 1)), pl.String)
+        schema = as_text | dict.fromkeys(map(str, numeric), pl.Float32)
         done = skip
+        for content in _ahead(self._chunks(skip)):
+            if (block := self._parse(content, schema)) is None:
+                block = self._parse(content, schema := as_text)
+            if block is None:
+                odd = (i for i, line in enumerate(content.split(b"\n")) if line.count(b'"') % 2)
+                raise UserError(
+                    f"{self.path}, row {done + next(odd, 0) + 1} or later: a quotation mark is not "
+                    "closed, or stands inside a cell. Remove it, or save from a spreadsheet."
+                )
+            if block[:, -1].count() and (surplus := block[:, -1].str.strip_chars() != "").any():
+                raise UserError(
+                    f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
+                    f'{width} columns. Put quotes round a cell that has a "{self.separator}".'
+                )
+            done += len(block)
+            yield block[:, :width]
+
+    def _chunks(self, skip: int) -> Iterator[bytes]:
+        """Whole rows, in UTF-8."""
         with self._open() as file:
             for _ in range(self.lines_before[skip]):
                 file.readline()
             while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                if '"' in text and text.count('"') % 2:  # a quoted cell spans the block's end
+                if '"' in text and text.count('"') % 2:  # a quoted cell spans the chunk's end
                     for line in file:
                         text += line
                         if line.count('"') % 2 or len(text) > BLOCK_CHARACTERS + LONGEST_LINE:
                             break
-                block = self._parse(text, schema, done)
-                if (surplus := block[:, -1].str.strip_chars() != "").any():
-                    raise UserError(
-                        f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
-                        f'{width} columns. Put quotes round a cell that has a "{self.separator}".'
-                    )
-                done += len(block)
-                yield block[:, :width]
+                yield self._squeeze(text).encode()
 
     def _first_lines(self) -> list[str]:
         with self._open() as file:
@@ -138,10 +156,10 @@ class TextSheet:
             )
         return dialect.delimiter
 
-    def _parse(self, text: str, schema: dict, done: int) -> pl.DataFrame:
-        try:
+    def _parse(self, content: bytes, schema: dict) -> pl.DataFrame | None:
+        with suppress(pl.exceptions.ComputeError):
             return pl.read_csv(
-                self._squeeze(text).encode(),
+                content,
                 has_header=False,
                 separator=self.separator,
                 schema=schema,
@@ -149,12 +167,7 @@ class TextSheet:
                 extra_columns="ignore",
                 truncate_ragged_lines=True,
             )
-        except pl.exceptions.ComputeError as error:
-            odd = (i for i, line in enumerate(text.split("\n")) if line.count('"') % 2)
-            raise UserError(
-                f"{self.path}, row {done + next(odd, 0) + 1} or later: a quotation mark is not "
-                "closed, or stands inside a cell. Remove it, or save the file from a spreadsheet."
-            ) from error
+        return None
 
     def _open(self) -> TextIO:
         return self.path.open(encoding=self.encoding, errors="backslashreplace")
@@ -170,7 +183,7 @@ class ExcelSheet:
         top = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
         self.head = [list(row) for row in top.to_polars().fill_null("").rows()]
 
-    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
         sheet = self.book.load_sheet(
             self.name, header_row=None, skip_rows=skip, schema_sample_rows=None
         )
@@ -183,8 +196,17 @@ class ParquetSheet:
         self.table = pl.scan_parquet(path, glob=False)
         self.head = [self.table.collect_schema().names()]
 
-    def blocks(self, skip: int, width: int) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
         refuse_above(
             MAX_VALUES, width * self.table.select(pl.len()).collect().item(), "values", self.path
         )
         yield from self.table.collect_batches()
+
+
+def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Reads the next chunk while the caller parses this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, chunks, b"")
+        while chunk := coming.result():
+            coming = thread.submit(next, chunks, b"")
+            yield chunk

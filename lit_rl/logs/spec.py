@@ -18,6 +18,7 @@ from lit_rl.logs.rows import Limits
 from lit_rl.logs.sheets import Layout, find_encoding
 from lit_rl.logs.table import name_key
 
+LARGEST_LIMIT = 1e38  # so that the range between two limits fits in float32
 SECONDS = {
     unit: seconds
     for units, seconds in {
@@ -202,7 +203,7 @@ def _ranges(value: Any) -> Limits:
         if not isinstance(pair, list) or len(pair) != 2:
             raise TypeError(f'needs two numbers for "{name}"')
         low, high = ranges[name] = float(_text(pair[0])), float(_text(pair[1]))
-        if not -math.inf < low < high < math.inf:
+        if not -LARGEST_LIMIT < low < high < LARGEST_LIMIT:
             raise ValueError(f'needs finite numbers for "{name}", the lower one first')
     return ranges
 

@@ -86,9 +86,12 @@ class Table:
         decimal = self.layout.decimal or self._decimal_mark(position.values())
         parts: dict[str, list[np.ndarray]] = {name: [] for name in numbers}
         texts: dict[str, list[pl.Series]] = {name: [] for name in labels}
+        numeric = {position[name] for name in numbers} - {position[name] for name in labels}
         rows, removed = [], Counter[str]()
         done = 0 if isinstance(self.sheet, ParquetSheet) else self.skip
-        for block in self.sheet.blocks(self.skip, len(self.names)):
+        for block in self.sheet.blocks(
+            self.skip, len(self.names), () if decimal == "," else numeric
+        ):
             row = np.arange(done + 1, done + 1 + len(block), dtype=np.int32)
             done += len(block)
             refuse_above(MAX_VALUES, done * len(position), "values or more", self.path)
