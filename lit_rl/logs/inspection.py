@@ -40,9 +40,9 @@ class Inspection:
         return asdict(self)
 
     def __str__(self) -> str:
-        counts = f"{self.rows:,} rows, {self.episodes:,} episodes, {self.transitions:,} transitions"
+        counts = f"rows {self.rows:,}, transitions {self.transitions:,}, episodes {self.episodes:,}"
         if self.episodes_without_transitions:
-            counts += f"; {self.episodes_without_transitions:,} more episodes have no transition"
+            counts += f" (and {self.episodes_without_transitions:,} with no transition)"
         returns = "No rewards, so only cloning (method A) can learn from it."
         if self.mean_return is not None:
             spread = f"from {self.min_return:g} to {self.max_return:g}"

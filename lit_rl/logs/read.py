@@ -26,7 +26,7 @@ def read_log(path: str | Path) -> OperatorLog:
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
         raise UserError(
             f"{path} has no transition, which takes complete rows one after another in an "
-            f"episode. It has {rows.starts.sum():,} episodes. Rows dropped: {reasons}."
+            f"episode. Episodes: {rows.starts.sum():,}. Rows dropped: {reasons}."
         )
     return OperatorLog(rows, index)
 

@@ -21,8 +21,8 @@ SUMMARIES = ["total", "totals", "grand total", "sum", "average", "mean"]
 
 
 def name_key(name: str) -> str:
-    """Names are equal whatever their letter case, spacing, quotes or leading comment mark."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).strip('#" ')
+    """Bean Temp, "bean_temp" and # BEAN TEMP are one name."""
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().strip('#" \t').split())
 
 
 @dataclass

@@ -59,6 +59,10 @@ def test_columns_are_ordered_by_number(save):
     np.testing.assert_array_equal(log.observations, [range(11)])
 
 
+def test_column_names_as_words(save):
+    assert len(read_log(save("Episode,Obs 0,Action 0\n0,1,2\n0,2,3\n"))) == 1
+
+
 def test_a_done_column_is_not_ignored_silently(save):
     path = save(f"{HEADER},done\n0,1,0,0,0\n0,2,1,0,0\n0,3,0,0,1\n")
     assert 'rename it "terminated"' in inspect_log(path).problems[0]
