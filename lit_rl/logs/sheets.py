@@ -3,11 +3,11 @@
 import csv
 import re
 from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Protocol, TextIO
 from zipfile import BadZipFile, ZipFile
 
@@ -20,7 +20,7 @@ from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_SHEET_BYTES, MAX_VALUES, refu
 
 HEAD_ROWS = 200
 HEAD_BYTES = 2**16
-BLOCK_CHARACTERS = 2**23
+BLOCK_CELLS = 2**22  # reading by blocks keeps the memory in use near the size of the result
 LONGEST_LINE = 2**20
 SNIFFED_LINES, SNIFFED_CHARACTERS = 20, 2**12
 SEPARATORS = [",", ";", "\t", "|", " "]
@@ -101,19 +101,8 @@ class TextSheet:
             ) from error
 
     def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
-        """Reading by blocks keeps the memory in use near the size of the result."""
-        as_text = dict.fromkeys(map(str, range(width + 1)), pl.String)
-        schema = as_text | dict.fromkeys(map(str, numeric), pl.Float32)
         done = skip
-        for content in _ahead(self._chunks(skip)):
-            if (block := self._parse(content, schema)) is None:
-                block = self._parse(content, schema := as_text)
-            if block is None:
-                odd = (i for i, line in enumerate(content.split(b"\n")) if line.count(b'"') % 2)
-                raise UserError(
-                    f"{self.path}, row {done + next(odd, 0) + 1} or later: a quotation mark is not "
-                    "closed, or stands inside a cell. Remove it, or save from a spreadsheet."
-                )
+        for block in self._parse(skip, width + 1, numeric):
             if block[:, -1].count() and (surplus := block[:, -1].str.strip_chars() != "").any():
                 raise UserError(
                     f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
@@ -122,22 +111,53 @@ class TextSheet:
             done += len(block)
             yield block[:, :width]
 
-    def _chunks(self, skip: int) -> Iterator[bytes]:
-        """Whole rows, in UTF-8."""
+    def _parse(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+        """From the first block with a cell that is not a plain number, all cells come as text."""
+        as_text = dict.fromkeys(map(str, range(width)), pl.String)
+        done = 0
+        with self._in_utf8() as source:
+            for schema in (as_text | dict.fromkeys(map(str, numeric), pl.Float32), as_text):
+                table = pl.scan_csv(
+                    source,
+                    glob=False,
+                    encoding="utf8-lossy",
+                    has_header=False,
+                    skip_lines=self.lines_before[skip],
+                    separator=self.separator,
+                    schema=schema,
+                    missing_columns="insert",
+                    extra_columns="ignore",
+                    truncate_ragged_lines=True,
+                    raise_if_empty=False,
+                )
+                with suppress(pl.exceptions.ComputeError):
+                    for block in table.slice(done).collect_batches(chunk_size=BLOCK_CELLS // width):
+                        done += len(block)
+                        yield block
+                    return
         with self._open() as file:
-            for _ in range(self.lines_before[skip]):
-                file.readline()
-            while text := file.read(BLOCK_CHARACTERS) + file.readline():
-                if '"' in text and text.count('"') % 2:  # a quoted cell spans the chunk's end
-                    for line in file:
-                        text += line
-                        if line.count('"') % 2 or len(text) > BLOCK_CHARACTERS + LONGEST_LINE:
-                            break
-                yield self._squeeze(text).encode()
+            line = next((i for i, text in enumerate(file, 1) if text.count('"') % 2), 1)
+        raise UserError(
+            f"{self.path}, row {line} or later: a quotation mark is not closed, or stands inside "
+            "a cell. Remove it, or save the file from a spreadsheet."
+        )
+
+    @contextmanager
+    def _in_utf8(self) -> Iterator[Path]:
+        """The file, or a copy of it in the one form that polars streams."""
+        if self.encoding.lower().startswith("utf-8") and not self.bare_cr and self.separator != " ":
+            yield self.path
+            return
+        with TemporaryDirectory() as folder, self._open() as file:
+            with (copy := Path(folder, "copy.csv")).open("w", encoding="utf-8") as out:
+                while lines := file.read(2**20) + file.readline():
+                    out.write(self._squeeze(lines))
+            yield copy
 
     def _first_lines(self) -> list[str]:
         with self._open() as file:
             lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), HEAD_ROWS))
+            self.bare_cr = file.newlines not in (None, "\n", "\r\n", ("\n", "\r\n"))
         if not any(map(str.strip, lines)):
             raise UserError(f"{self.path} is empty.")
         refuse_above(LONGEST_LINE, max(map(len, lines)), "characters or more in a line", self.path)
@@ -155,19 +175,6 @@ class TextSheet:
                 '`separator: ";"`.'
             )
         return dialect.delimiter
-
-    def _parse(self, content: bytes, schema: dict) -> pl.DataFrame | None:
-        with suppress(pl.exceptions.ComputeError):
-            return pl.read_csv(
-                content,
-                has_header=False,
-                separator=self.separator,
-                schema=schema,
-                missing_columns="insert",
-                extra_columns="ignore",
-                truncate_ragged_lines=True,
-            )
-        return None
 
     def _open(self) -> TextIO:
         return self.path.open(encoding=self.encoding, errors="backslashreplace")
@@ -201,12 +208,3 @@ class ParquetSheet:
             MAX_VALUES, width * self.table.select(pl.len()).collect().item(), "values", self.path
         )
         yield from self.table.collect_batches()
-
-
-def _ahead(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Reads the next chunk while the caller parses this one."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, chunks, b"")
-        while chunk := coming.result():
-            coming = thread.submit(next, chunks, b"")
-            yield chunk

@@ -202,8 +202,7 @@ def _rows_without_data(block: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     first = block.to_series(0)
     empty, summary = np.zeros((2, len(block)), bool)
     if first.dtype == pl.String:
-        label = first.tail(10).str.strip_chars(" :").str.to_lowercase()
-        summary[-10:] = label.is_in(SUMMARIES).fill_null(False).to_numpy()
+        summary[-10:] = [str(cell).strip(" :").lower() in SUMMARIES for cell in first[-10:]]
     if all(column.null_count() for column in block.get_columns()[1:]):
         blank = first.is_null() | (
             first.str.strip_chars() == "" if first.dtype == pl.String else False

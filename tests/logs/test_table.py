@@ -84,7 +84,7 @@ def test_ambiguous_or_broken_table_is_refused(raw, table, message):
         raw(table)
 
 
-@pytest.mark.parametrize("top", ["", "Step test\nSerial,1234\n", "T,Q\n"])
+@pytest.mark.parametrize("top", ["", "\N{BYTE ORDER MARK}", "Step test\nSerial,1234\n", "T,Q\n"])
 def test_columns_by_position(raw, top):
     assert_clean(raw(top + CLEAN.split("\n", 1)[1], columns="[temp, heater]"))
 
@@ -100,11 +100,18 @@ def test_columns_must_name_every_column(raw):
 
 
 def test_blocks_join_up_and_keep_row_numbers(raw, monkeypatch):
-    monkeypatch.setattr(sheets, "BLOCK_CHARACTERS", 16)
+    monkeypatch.setattr(sheets, "BLOCK_CELLS", 12)
     table = "temp,heater,note\n" + "".join(f'{i},1,"a\nb\nc"\n' for i in range(20))
     assert raw(table).observations[:, 0].tolist() == list(range(19))
     with pytest.raises(UserError, match="row 22,"):
         raw(table + "x,1,\n")
+
+
+def test_a_late_word_loses_no_row_and_repeats_none(raw, monkeypatch):
+    monkeypatch.setattr(sheets, "BLOCK_CELLS", 3000)
+    rows = "".join(f"{i},1\n\n" for i in range(200_000))
+    log = raw(f"Title\ntemp,heater\n{rows}200000,n/a\n200001,1\n200002,1\n")
+    np.testing.assert_array_equal(log.observations[:, 0], [*range(200_000), 200_001])
 
 
 def write_book(path, **tables):
