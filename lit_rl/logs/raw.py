@@ -62,7 +62,9 @@ class RawFile:
         labels = [name for name in (spec.time, spec.episode) if name]
         table = Table(path, spec.layout, [*spec.numbers, *labels])
         words = {name: [mark.lower() for mark in marks] for name, marks in spec.missing.items()}
-        self.contents = table.read(spec.numbers, labels, words)
+        self.contents = table.read(
+            spec.numbers, labels, words, None if spec.time_format else spec.time
+        )
         self.warnings: list[str] = []
         self.repeated = 0
         self.starts = np.arange(len(self.contents.row)) == 0

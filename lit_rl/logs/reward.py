@@ -9,8 +9,9 @@ from simpleeval import InvalidExpression, SimpleEval
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_REWARD_CHARACTERS, refuse_above
-from lit_rl.logs.rows import Columns, as_float32
+from lit_rl.logs.rows import Columns
 
+BLOCK_ROWS = 2**18  # the arithmetic is in float64, which for a whole log would take much memory
 # Lambdas fix the number of arguments: NumPy would take one more as the array to write to.
 FUNCTIONS = {
     "abs": lambda x: np.abs(x),
@@ -85,12 +86,16 @@ class Reward:
 
     def evaluate(self, columns: Columns, count: int) -> np.ndarray:
         """The reward of each row. It is missing where one of its columns is."""
-        names = {variable: columns[name].astype(float) for variable, name in self.variables.items()}
-        with np.errstate(all="ignore"):
-            result = SimpleEval(OPERATORS, FUNCTIONS, names).eval(self.text)
-        rewards = as_float32(result + np.zeros(count))
-        for values in names.values():
-            rewards[~np.isfinite(values)] = np.nan
+        rewards = np.empty(count, np.float32)
+        for start in range(0, count, BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            names = {
+                key: columns[name][block].astype(float) for key, name in self.variables.items()
+            }
+            with np.errstate(all="ignore"):
+                rewards[block] = SimpleEval(OPERATORS, FUNCTIONS, names).eval(self.text)
+            for values in names.values():
+                rewards[block][~np.isfinite(values)] = np.nan
         return rewards
 
 

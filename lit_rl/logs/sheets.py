@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -27,6 +27,8 @@ SEPARATORS = [",", ";", "\t", "|", " "]
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".gz", ".zip")
 
+Numeric = dict[int, type[pl.Float32 | pl.Float64]]  # by position
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -42,7 +44,7 @@ class Layout:
 class Sheet(Protocol):
     head: list[list[str]]  # the first rows, as text
 
-    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
         """The rows after the first `skip`, in at least `width` columns.
 
         Text columns at the `numeric` positions come as numbers where all their cells are plain.
@@ -100,7 +102,7 @@ class TextSheet:
                 f"{path}, row {len(self.head) + 1}: {error}. Is a quote not closed?"
             ) from error
 
-    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
         done = skip
         for block in self._parse(skip, width + 1, numeric):
             if block[:, -1].count() and (surplus := block[:, -1].str.strip_chars() != "").any():
@@ -111,12 +113,12 @@ class TextSheet:
             done += len(block)
             yield block[:, :width]
 
-    def _parse(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+    def _parse(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
         """From the first block with a cell that is not a plain number, all cells come as text."""
         as_text = dict.fromkeys(map(str, range(width)), pl.String)
         done = 0
         with self._in_utf8() as source:
-            for schema in (as_text | dict.fromkeys(map(str, numeric), pl.Float32), as_text):
+            for schema in (as_text | {str(i): dtype for i, dtype in numeric.items()}, as_text):
                 table = pl.scan_csv(
                     source,
                     glob=False,
@@ -190,7 +192,7 @@ class ExcelSheet:
         top = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
         self.head = [list(row) for row in top.to_polars().fill_null("").rows()]
 
-    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
         sheet = self.book.load_sheet(
             self.name, header_row=None, skip_rows=skip, schema_sample_rows=None
         )
@@ -203,7 +205,7 @@ class ParquetSheet:
         self.table = pl.scan_parquet(path, glob=False)
         self.head = [self.table.collect_schema().names()]
 
-    def blocks(self, skip: int, width: int, numeric: Collection[int]) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
         refuse_above(
             MAX_VALUES, width * self.table.select(pl.len()).collect().item(), "values", self.path
         )

@@ -15,7 +15,15 @@ from lit_rl.errors import UserError
 from lit_rl.logs.cells import COULD_BE_THOUSANDS, find_decimal_mark, is_number, is_value, to_numbers
 from lit_rl.logs.limits import MAX_COLUMNS, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import Columns
-from lit_rl.logs.sheets import ExcelSheet, Layout, ParquetSheet, Sheet, TextSheet, open_sheets
+from lit_rl.logs.sheets import (
+    ExcelSheet,
+    Layout,
+    Numeric,
+    ParquetSheet,
+    Sheet,
+    TextSheet,
+    open_sheets,
+)
 
 SUMMARIES = ["total", "totals", "grand total", "sum", "average", "mean"]
 
@@ -80,17 +88,24 @@ class Table:
         numbers: Sequence[str],
         labels: Sequence[str],
         blanks: Mapping[str, Collection[str]] | None = None,
+        seconds: str | None = None,
     ) -> Contents:
-        """`blanks` gives, by column, more words that stand for no value."""
+        """`blanks` gives, by column, more words that stand for no value.
+
+        `seconds` is a label that may come as float64, which is quicker, if it is plain numbers.
+        """
         position = {name: self._position(name) for name in (*numbers, *labels)}
         decimal = self.layout.decimal or self._decimal_mark(position.values())
         parts: dict[str, list[np.ndarray]] = {name: [] for name in numbers}
         texts: dict[str, list[pl.Series]] = {name: [] for name in labels}
-        numeric = {position[name] for name in numbers} - {position[name] for name in labels}
+        as_text = {position[name] for name in labels}
+        numeric: Numeric = {position[x]: pl.Float32 for x in numbers if position[x] not in as_text}
+        if seconds and all(map(is_number, self._head_cells([position[seconds]]))):
+            numeric[position[seconds]] = pl.Float64
         rows, removed = [], Counter[str]()
         done = 0 if isinstance(self.sheet, ParquetSheet) else self.skip
         for block in self.sheet.blocks(
-            self.skip, len(self.names), () if decimal == "," else numeric
+            self.skip, len(self.names), {} if decimal == "," else numeric
         ):
             row = np.arange(done + 1, done + 1 + len(block), dtype=np.int32)
             done += len(block)
@@ -113,7 +128,10 @@ class Table:
             self.path,
             np.concatenate(rows),
             {name: np.concatenate(parts.pop(name)) for name in list(parts)},
-            {name: pl.concat(text) for name, text in texts.items()},
+            {
+                name: pl.concat([part.cast(text[-1].dtype) for part in text])
+                for name, text in texts.items()
+            },
             decimal,
             removed,
         )
@@ -167,8 +185,11 @@ class Table:
             f'{self.path} has no column "{name}".{hint} Its columns are {self.listing()}.'
         )
 
+    def _head_cells(self, positions: Collection[int]) -> list[str]:
+        return [row[i] for row in self.sheet.head[self.skip :] for i in positions if i < len(row)]
+
     def _decimal_mark(self, positions: Collection[int]) -> str | None:
-        cells = [row[i] for row in self.sheet.head[self.skip :] for i in positions if i < len(row)]
+        cells = self._head_cells(positions)
         mark = find_decimal_mark(cells)
         if mark is None and isinstance(self.sheet, TextSheet) and self.sheet.separator == ";":
             for cell in filter(COULD_BE_THOUSANDS.fullmatch, cells):

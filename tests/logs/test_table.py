@@ -110,7 +110,7 @@ def test_blocks_join_up_and_keep_row_numbers(raw, monkeypatch):
 def test_a_late_word_loses_no_row_and_repeats_none(raw, monkeypatch):
     monkeypatch.setattr(sheets, "BLOCK_CELLS", 3000)
     rows = "".join(f"{i},1\n\n" for i in range(200_000))
-    log = raw(f"Title\ntemp,heater\n{rows}200000,n/a\n200001,1\n200002,1\n")
+    log = raw(f"Title\ntemp,heater\n{rows}200000,n/a\n200001,1\n200002,1\n", time="temp")
     np.testing.assert_array_equal(log.observations[:, 0], [*range(200_000), 200_001])
 
 
