@@ -1,12 +1,18 @@
+# NAF on Pendulum, from scratch or, with --pretrain.log LOG, from an operator's log.
+# It takes under a minute. Start from this one for your own task with continuous actions.
+# On a real machine add --evaluation.every 0: evaluations play on a second copy.
 env:
   id: Pendulum-v1
 model:
   class_path: NAF
   init_args:
+    hidden: [64, 64]
+    gamma: 0.98
     batch_size: 128
     learning_starts: 200
+    noise_scale: 0.35
 evaluation:
   every: 1000
   episodes: 100
 stop:
-  steps: 6000
+  steps: 20000

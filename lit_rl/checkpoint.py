@@ -61,4 +61,6 @@ def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:
             partial.unlink()
         # torch reports a failed write as a RuntimeError, raised while it handles the OSError.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
-        raise UserError(f"{path} could not be saved: {cause}. Any earlier save is whole.") from error
+        raise UserError(
+            f"{path} could not be saved: {cause}. Any earlier save is whole."
+        ) from error

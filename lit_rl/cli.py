@@ -28,7 +28,9 @@ def make_parser() -> argparse.ArgumentParser:
             argument_default=argparse.SUPPRESS,
             **options,
         )
-        sub.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
+        sub.add_argument(
+            "--json", action="store_true", help="print one JSON object and nothing else"
+        )
         return sub.add_argument
 
     command("fit", "Train: fit --config NAME [--key value ...]", add_help=False)

@@ -34,7 +34,7 @@ class DQN(OffPolicyAgent):
         hidden: Sizes of the fully connected layers. Default: [512] for images, else [128, 128].
         convolutions: [channels, kernel, stride] of each layer. Default: the Nature paper's.
         layer_norm: Normalize the fully connected layers.
-        standardize_pixels: Scale each pixel by its mean and deviation, rather than by 1/255.
+        subtract_background: See only what differs from each pixel's usual value.
         dueling: Learn a state's value apart from the actions' advantages.
         double: Choose the next action with the online network, and value it with the target.
         target_sync: Steps between copies to the target network.
@@ -56,7 +56,7 @@ class DQN(OffPolicyAgent):
         hidden: list[int] | None = None,
         convolutions: list[list[int]] | None = None,
         layer_norm: bool = False,
-        standardize_pixels: bool = False,
+        subtract_background: bool = False,
         dueling: bool = False,
         double: bool = False,
         target_sync: int = 1000,
@@ -88,7 +88,9 @@ class DQN(OffPolicyAgent):
         encoder: ImageEncoder | VectorEncoder
         if interface.is_image:
             is_bytes = interface.observation_dtype == "uint8"
-            encoder = ImageEncoder(shape, is_bytes, settings.convolutions, settings.standardize_pixels)
+            encoder = ImageEncoder(
+                shape, is_bytes, settings.convolutions, settings.subtract_background
+            )
             hidden = settings.hidden or [512]
         else:
             encoder = VectorEncoder(shape[0], settings.hidden or [128, 128], settings.layer_norm)
@@ -102,7 +104,7 @@ class DQN(OffPolicyAgent):
 
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
         if self.hparams.sampler == "uniform":
-            return Sampler(rng)
+            return super().make_sampler(rng, capacity)
         return WeightedSampler(rng, capacity, self.hparams.exponent, self.hparams.correction)
 
     def calibrate(self, examples: Batch) -> None:
@@ -117,7 +119,9 @@ class DQN(OffPolicyAgent):
         settings = self.hparams
         if self.pretrained:
             return settings.epsilon_end
-        return linear(settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps, self.steps)
+        return linear(
+            settings.epsilon_start, settings.epsilon_end, settings.epsilon_steps, self.steps
+        )
 
     def explore(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         random = self.rng.integers(len(self.interface.choices), size=len(obs))

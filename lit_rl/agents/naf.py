@@ -1,16 +1,25 @@
 """Q-learning with normalized advantage functions (Gu, Lillicrap, Sutskever and Levine, 2016)."""
 
+from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
 from lit_rl.envs.interface import Interface
-from lit_rl.errors import Interruption, UserError, require, require_not_negative, require_positive
+from lit_rl.errors import (
+    Interruption,
+    UserError,
+    require,
+    require_fraction,
+    require_not_negative,
+    require_positive,
+)
 from lit_rl.experience.exploration import Noise
 from lit_rl.networks.naf_heads import Actor, Critic
 from lit_rl.networks.scaler import VectorScaler
@@ -23,7 +32,8 @@ class NAF(OffPolicyAgent):
     Args:
         hidden: Layer sizes of μ, and of the critic that gives V and L. Default: [64, 64].
         layer_norm: Normalize those layers.
-        tau: The share of the way that the targets move towards the networks at each update.
+        tau: The share of the way that the critic's target moves towards it at each update.
+        policy_tau: The same for μ's target.
         average_policy: Act with μ's target, a moving average that is steadier than μ itself.
         noise: Independent at each step, or Ornstein-Uhlenbeck, which keeps pushing one way.
         noise_scale: The deviation of each draw, as a share of half the action's range.
@@ -40,7 +50,8 @@ class NAF(OffPolicyAgent):
         *args: Any,
         hidden: list[int] | None = None,
         layer_norm: bool = True,
-        tau: float = 0.005,
+        tau: float = 0.03,
+        policy_tau: float = 0.005,
         average_policy: bool = True,
         noise: Literal["gaussian", "ou"] = "gaussian",
         noise_scale: float = 0.3,
@@ -49,9 +60,10 @@ class NAF(OffPolicyAgent):
     ) -> None:
         super().__init__(*args, **kwargs)
         require(hidden is None or min(hidden, default=0) > 0, "model.hidden", hidden, "layer sizes")
-        require(0 < tau <= 1, "model.tau", tau, "above 0 and at most 1")
+        require_fraction("model", tau=tau, policy_tau=policy_tau)
         require_not_negative("model", noise_scale=noise_scale)
-        require_positive("model", reward_scale=reward_scale)
+        require_positive("model", tau=tau, policy_tau=policy_tau, reward_scale=reward_scale)
+        self.noise_scale: Callable[[], float] = partial(float, noise_scale)  # method E varies it
 
     def build(self, interface: Interface) -> None:
         if interface.choices:
@@ -68,17 +80,18 @@ class NAF(OffPolicyAgent):
         self.critic = Critic(sizes, len(low), self.hparams.layer_norm)
         self.mu_target = deepcopy(self.mu).requires_grad_(False)
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
-        # The scale travels with the weights; the limits belong to the environment at hand.
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("half_range", torch.where(high > low, (high - low) / 2, 1.0))
         self.register_buffer("low", low, persistent=False)
         self.register_buffer("high", high, persistent=False)
         self.noise = Noise(self.hparams.noise, (self.env.num_envs, len(low)))
-        self._limits = low.numpy().copy(), high.numpy().copy()
-        self._noise_size = self.hparams.noise_scale * ((high - low) / 2).numpy()
+        self._noise_unit = ((high - low) / 2).numpy()
         self._followers = [
-            (head, list(target.parameters()), list(head.parameters()))
-            for head, target in ((self.mu, self.mu_target), (self.critic, self.critic_target))
+            (head, list(target.parameters()), list(head.parameters()), tau)
+            for head, target, tau in (
+                (self.mu, self.mu_target, self.hparams.policy_tau),
+                (self.critic, self.critic_target, self.hparams.tau),
+            )
         ]
 
     def calibrate(self, examples: Batch) -> None:
@@ -95,27 +108,31 @@ class NAF(OffPolicyAgent):
 
     def forward(self, obs: Tensor) -> Tensor:
         mu = self.mu_target if self.hparams["average_policy"] else self.mu
-        return self.to_action(mu(self.scaler(obs))).clamp(self.low, self.high)
+        action = torch.addcmul(self.middle, self.half_range, mu(self.scaler(obs)))
+        return action.clamp(self.low, self.high)
 
-    def to_action(self, output: Tensor) -> Tensor:
-        return torch.addcmul(self.middle, self.half_range, output)
+    def scaled(self, action: Tensor) -> Tensor:
+        """In μ's units, where the limits are ±1."""
+        return (action - self.middle).div_(self.half_range)
 
     def explore(self, obs: np.ndarray) -> tuple[np.ndarray, float]:
-        noise = self._noise_size * self.noise.draw(self.rng)
+        """The environment cuts these to its limits. Replay does not, or clones would shy from them."""
+        noise = self.noise_scale() * self._noise_unit * self.noise.draw(self.rng)
         with self.acting():
             action = self.forward(torch.from_numpy(obs).to(self.device)).cpu().numpy()
         if not np.isfinite(action).all():
             raise Interruption(DIVERGED)
-        return np.clip(action + noise, *self._limits), 0.0
+        return action + noise, 0.0
 
     def loss(self, batch: Batch) -> Tensor:
         state = self.scaler(batch.obs)
-        wanted = self.to_action(self.mu(state))
-        best = wanted.clamp(self.low, self.high)
-        q = self.critic(state, (batch.action - best) / self.half_range)
+        wanted = self.mu(state)
+        best = F.hardtanh(wanted)  # or V would be the value of an action that cannot be taken
+        q = self.critic(state, self.scaled(batch.action).clamp_(-1, 1) - best)
         loss = F.mse_loss(q, self.td_target(batch))
         self.track("loss/td", loss)
-        return loss + 0.1 * F.mse_loss(wanted, best.detach())
+        # Past a limit Q gives μ no gradient, so it is drawn back to where it has one.
+        return loss.add(F.mse_loss(wanted, best.detach()), alpha=0.1)
 
     def td_target(self, batch: Batch) -> Tensor:
         value = self.critic_target.value(self.scaler(batch.next_obs))
@@ -123,17 +140,27 @@ class NAF(OffPolicyAgent):
 
     def action_error(self, state: Tensor, action: Tensor) -> Tensor:
         """Σ (a − μ(s))² for each row, in units of half the range."""
-        best = self.to_action(self.mu(state))
-        return ((action - best) / self.half_range).square().sum(1)
+        return F.mse_loss(self.mu(state), self.scaled(action), reduction="none").sum(1)
 
     def after_update(self) -> None:
         with torch.no_grad():
-            for head, target, weights in self._followers:
+            for head, target, weights, tau in self._followers:
                 if head not in self.frozen:
-                    torch._foreach_lerp_(target, weights, self.hparams["tau"])
+                    torch._foreach_lerp_(target, weights, tau)
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
         self.noise.restart(ended)
+
+    def load_policy_state(self, state: dict[str, Any]) -> None:
+        """A policy from other limits, such as those a log happened to reach, acts as it did."""
+        middle, half_range = self.middle.clone(), self.half_range.clone()
+        super().load_policy_state(state)
+        for mu in (self.mu, self.mu_target):
+            mu.rescale(self.half_range / half_range, (self.middle - middle) / half_range)
+        self.middle, self.half_range = middle, half_range
+
+    def schedules(self) -> dict[str, float]:
+        return {"exploration/noise": self.noise_scale()}
 
     def rank_state(self) -> dict[str, Any]:
         return super().rank_state() | {"noise": self.noise.state_dict()}

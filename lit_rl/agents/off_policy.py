@@ -1,11 +1,9 @@
 """What every agent shares: its environments, its replay, and its place in Lightning's loop."""
 
 import time
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +28,11 @@ from lit_rl.experience.collector import Collector
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
 from lit_rl.replay.batch import Batch
-from lit_rl.replay.samplers import Sampler
+from lit_rl.replay.samplers import RecentSampler, Sampler
 from lit_rl.replay.storage import Storage
 
 LOG_EVERY = 1000  # steps
-CALIBRATION_ROWS = 2000
+CALIBRATION_ROWS = 1000
 DIVERGED = "The network's numbers are no longer finite. Lower model.lr, or check the rewards' size."
 
 
@@ -91,13 +89,14 @@ class OffPolicyAgent(LightningModule):
         self.envs: Envs | None = None
         self.objective: Callable[[Batch], Tensor] | None = None  # replaces `loss` while it is set
         self.frozen: list[nn.Module] = []
+        self.replay_window: int | None = None  # replay only this many of the latest transitions
         self.phase: tuple[str, int, int] | None = None  # offline: name, updates done and planned
         self.calibrated = False  # scaling is fitted, and the policy acts
         self.pretrained = False
         self.updates = 0
         self.statistics = EpisodeStatistics()
         self.history: dict[str, Any] = {}  # what the policy was trained on; saved with it
-        self._tracked: defaultdict[str, deque[Tensor]] = defaultdict(partial(deque, maxlen=1000))
+        self._tracked: dict[str, tuple[Tensor, int]] = {}  # sums and counts
 
     # What a subclass gives
 
@@ -121,7 +120,7 @@ class OffPolicyAgent(LightningModule):
         raise NotImplementedError
 
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
-        return Sampler(rng)
+        return RecentSampler(rng, self.replay_window) if self.replay_window else Sampler(rng)
 
     def after_update(self) -> None:
         """The weights have just changed."""
@@ -250,16 +249,19 @@ class OffPolicyAgent(LightningModule):
 
     def track(self, name: str, value: Tensor) -> None:
         """Note a value for the next log entry, without waiting for the device."""
-        self._tracked[name].append(value.detach())
+        total, count = self._tracked.get(name) or (torch.zeros((), device=value.device), 0)
+        self._tracked[name] = total.add_(value.detach()), count + 1
 
     def take_tracked(self) -> dict[str, float]:
         """The mean of each value noted since the last call, over all ranks."""
-        means = {name: torch.stack(list(values)).mean() for name, values in self._tracked.items()}
+        means = {name: total / count for name, (total, count) in self._tracked.items()}
         self._tracked.clear()
         return {name: float(self.trainer.strategy.reduce(mean)) for name, mean in means.items()}
 
     def is_finite(self) -> bool:
-        return bool(torch.stack([weight.detach().sum() for weight in self._trained]).isfinite().all())
+        return bool(
+            torch.stack([weight.detach().sum() for weight in self._trained]).isfinite().all()
+        )
 
     def _share(self, burst: Burst) -> None:
         """Give every rank the same episodes and the same failure, so all decide alike."""
@@ -341,7 +343,7 @@ class OffPolicyAgent(LightningModule):
             "updates": self.updates,
             "pretrained": self.pretrained,
             "statistics": self.statistics.state_dict(),
-            "tracked": {name: torch.stack(list(v)) for name, v in self._tracked.items()},
+            "tracked": self._tracked,
             "ranks": self.trainer.world_size,
             "first_rank": self.rank_state(),
         }
@@ -358,8 +360,8 @@ class OffPolicyAgent(LightningModule):
         self.stream.steps, self.updates = checkpoint["steps"], training["updates"]
         self.pretrained = training["pretrained"]
         self.statistics.load_state_dict(training["statistics"])
-        for name, values in training["tracked"].items():
-            self._tracked[name].extend(values.to(self.trainer.strategy.root_device, copy=True))
+        for name, (total, count) in training["tracked"].items():
+            self._tracked[name] = total.to(self.trainer.strategy.root_device, copy=True), count
         if self.global_rank == 0:
             self.load_rank_state(training["first_rank"])
         else:

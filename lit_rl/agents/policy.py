@@ -26,7 +26,9 @@ class Policy:
         self.agent = agent
         self.interface = interface = agent.interface
         readings = 0 if interface.is_image else interface.observation_shape[0]
-        self.observation_names = interface.observation_names or [f"obs_{i}" for i in range(readings)]
+        self.observation_names = interface.observation_names or [
+            f"obs_{i}" for i in range(readings)
+        ]
         self.action_names = interface.action_names or [
             f"action_{i}" for i in range(len(interface.action_low) or 1)
         ]
@@ -47,7 +49,9 @@ class Policy:
     def act(self, batch: np.ndarray) -> np.ndarray:
         """Actions for a batch that is already in the policy's own form."""
         with self.agent.acting():
-            actions = self.agent.forward(torch.from_numpy(batch).to(self.agent.device)).cpu().numpy()
+            actions = (
+                self.agent.forward(torch.from_numpy(batch).to(self.agent.device)).cpu().numpy()
+            )
         if not np.isfinite(actions).all():
             raise Interruption(DIVERGED)
         return actions

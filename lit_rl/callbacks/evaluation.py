@@ -38,7 +38,9 @@ class Evaluation(Callback):
         if (due := self._due_at(agent)) is not None:
             burst.end_by(due)
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
+    ) -> None:
         due = self._due_at(agent)
         if due is None or agent.steps < due or burst.failure:
             return

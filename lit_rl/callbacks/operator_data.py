@@ -25,12 +25,19 @@ def interface_of(log: OperatorLog) -> Interface:
 
 
 def with_names(interface: Interface, log: OperatorLog) -> Interface:
-    return replace(interface, observation_names=log.observation_names, action_names=log.action_names)
+    return replace(
+        interface, observation_names=log.observation_names, action_names=log.action_names
+    )
 
 
 def check_columns(log: OperatorLog, interface: Interface, owner: str) -> None:
     for kind, logged, count, names in (
-        ("observation", log.observation_names, interface.observation_shape[0], interface.observation_names),
+        (
+            "observation",
+            log.observation_names,
+            interface.observation_shape[0],
+            interface.observation_names,
+        ),
         ("action", log.action_names, len(interface.action_low), interface.action_names),
     ):
         if len(logged) != count:
@@ -39,7 +46,9 @@ def check_columns(log: OperatorLog, interface: Interface, owner: str) -> None:
                 f"and {owner} has {count}."
             )
         if names and _plain(names) != _plain(logged):
-            raise UserError(f"{log.source} has the {kind} columns {logged}, and {owner} has {names}.")
+            raise UserError(
+                f"{log.source} has the {kind} columns {logged}, and {owner} has {names}."
+            )
 
 
 def check_limits(log: OperatorLog, interface: Interface, owner: str) -> None:

@@ -61,16 +61,25 @@ class OfflineQ(Phase):
 
 @dataclass
 class Improve(Phase):
-    """Clone the actions that turned out better than expected more than the others."""
+    """Learn the value of the data, and clone more of the actions that turned out well.
 
-    sharpness: float = 10.0
+    μ only ever moves towards actions that were taken. Q's gradient would lead it to actions that
+    the data says nothing about, which is where the paper's methods lose what they cloned.
+    """
+
+    sharpness: float = 3.0
 
     def loss(self, agent: NAF, batch: Batch) -> Tensor:
-        state = agent.scaler(batch.obs)
-        target = agent.td_target(batch)
-        advantage = target - agent.critic_target.value(state)
-        weight = torch.exp(self.sharpness * advantage / (advantage.std() + 1e-8)).clamp(max=20)
-        return batch.mean((agent.critic.value(state) - target).square()) + (weight * agent.action_error(state, batch.action)).mean()
+        state, target = agent.scaler(batch.obs), agent.td_target(batch)
+        error = target - agent.critic.value(state)
+        value_loss = batch.mean(error * error)
+        advantage = error.detach() if batch.weight is None else error.detach() * batch.weight
+        # From 0 to 2. Exponential weights drop whole regions of states wherever V is a little off.
+        weight = 1 + torch.tanh(advantage * (self.sharpness / (advantage.std(correction=0) + 1e-8)))
+        clone_loss = (weight * agent.action_error(state, batch.action)).mean()
+        agent.track("loss/value", value_loss)
+        agent.track("loss/clone", clone_loss)
+        return value_loss + clone_loss
 
 
 METHODS: dict[str, tuple[Phase, ...]] = {

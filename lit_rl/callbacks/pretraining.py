@@ -15,9 +15,15 @@ from lit_rl.agents.off_policy import OffPolicyAgent, widened
 from lit_rl.agents.policy import start_from
 from lit_rl.callbacks import operator_data
 from lit_rl.callbacks.phases import METHODS, Improve, Phase
-from lit_rl.callbacks.safeguard import Safeguard
+from lit_rl.callbacks.safeguard import Caution, Safeguard
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
-from lit_rl.errors import UserError, require, require_not_negative, require_positive
+from lit_rl.errors import (
+    UserError,
+    require,
+    require_fraction,
+    require_not_negative,
+    require_positive,
+)
 from lit_rl.experience.stream import Burst
 from lit_rl.logs import check_trainable, find_problems, read_log
 from lit_rl.replay.batch import Batch
@@ -38,7 +44,9 @@ class Pretraining(Callback):
         records: Use only the log's first transitions. A fifth of them is held out.
         updates: The length of each phase that does not give its own.
         phases: Your own sequence of phases, in place of a method.
-        log_rows: Method E adds this many rows of the log to every online batch.
+        log_share: Method E: the log's share of each online batch, once it has settled in.
+        first_noise: Method E: the noise at the handover, which then grows to `model.noise_scale`.
+        settling_steps: Method E: how long both take, and how far back online replay reaches.
     """
 
     def __init__(
@@ -48,18 +56,22 @@ class Pretraining(Callback):
         records: int | None = None,
         updates: int = 10_000,
         phases: list[Phase] | None = None,
-        log_rows: int = 16,
+        log_share: float = 0.1,
+        first_noise: float = 0.1,
+        settling_steps: int = 5000,
     ) -> None:
         if method is not None:
             method = {name.lower(): name for name in METHODS}.get(method.lower(), method)
             require(method in METHODS, "pretrain.method", method, f"one of {', '.join(METHODS)}")
             require(phases is None, "pretrain.method", method, "left out when phases are given")
-        require_positive("pretrain", records=records, log_rows=log_rows)
-        require_not_negative("pretrain", updates=updates)
+        require_positive("pretrain", records=records, settling_steps=settling_steps)
+        require_fraction("pretrain", log_share=log_share)
+        require_not_negative("pretrain", updates=updates, first_noise=first_noise)
         for phase in phases or []:
             require_not_negative("pretrain.phases", updates=phase.updates)
         self.method, self.log_path, self.records = method, log, records
-        self.updates, self.phases, self.log_rows = updates, phases or [], log_rows
+        self.updates, self.phases = updates, phases or []
+        self.caution = Caution(log_share, first_noise, settling_steps)
         self.safeguard: Safeguard | None = None
         self.done = 0  # offline updates, over all phases
         self._connected = False
@@ -77,7 +89,12 @@ class Pretraining(Callback):
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
         if self.method == "none" or not (self.method or self.log_path or self.phases):
-            require(self.method == "none" or not self.records, "pretrain.records", self.records, "left out, unless pretrain.log is set")
+            require(
+                self.method == "none" or not self.records,
+                "pretrain.records",
+                self.records,
+                "left out, unless pretrain.log is set",
+            )
             agent.connect()
         else:
             self._connect_to_log(agent)
@@ -102,7 +119,9 @@ class Pretraining(Callback):
 
     def _connect_to_log(self, agent: OffPolicyAgent) -> None:
         if not self.log_path:
-            raise UserError(f"pretrain.method {self.method or '(phases)'} needs a log. Set pretrain.log.")
+            raise UserError(
+                f"pretrain.method {self.method or '(phases)'} needs a log. Set pretrain.log."
+            )
         if not isinstance(agent, NAF):
             raise UserError(f"Only NAF can be pretrained on a log, not {type(agent).__name__}.")
         log = read_log(self.log_path)
@@ -129,17 +148,22 @@ class Pretraining(Callback):
         self.replay = LogReplay(self._train, agent.hparams.gamma)
         self.held_out = LogReplay(held_out, agent.hparams.gamma).spread(HELD_OUT_ROWS)
         if isinstance(self.phases[-1], Improve):
-            self.safeguard = Safeguard(self.phases[-1], self.replay, self.log_rows)
+            self.safeguard = Safeguard(agent, self.phases[-1], self.replay, self.caution)
 
     def _note_log(self, agent: OffPolicyAgent, resumed: Any) -> None:
         """Save with the policy what it was trained on, so that it is judged on other data."""
         fingerprint = self._train.fingerprint()
         if resumed and fingerprint not in resumed["history"]["fingerprints"]:
-            raise UserError(f"{self.log_path} has changed since this run began, so it cannot resume.")
+            raise UserError(
+                f"{self.log_path} has changed since this run began, so it cannot resume."
+            )
         seen = [known for known in agent.history.get("fingerprints", []) if known != fingerprint]
         obs = self._train.observations
         agent.history = agent.history | widened(agent.history, obs.min(0), obs.max(0))
-        agent.history |= {"fingerprints": [*seen, fingerprint], "log": [str(self.log_path), self.records]}
+        agent.history |= {
+            "fingerprints": [*seen, fingerprint],
+            "log": [str(self.log_path), self.records],
+        }
 
     @property
     def _lengths(self) -> list[int]:
@@ -178,12 +202,14 @@ class Pretraining(Callback):
             return
         agent.phase, agent.objective, agent.frozen, agent.pretrained = None, None, [], True
         if self.safeguard:
-            self.safeguard.take_over(agent)
+            self.safeguard.take_over()
 
     def on_train_batch_start(self, trainer: Trainer, agent: Any, burst: Burst, _: int) -> None:
         if agent.phase:
             _name, into, length = agent.phase
-            burst.batches = self._batches(agent, min(length - into, BURST_UPDATES - into % BURST_UPDATES))
+            burst.batches = self._batches(
+                agent, min(length - into, BURST_UPDATES - into % BURST_UPDATES)
+            )
 
     def _batches(self, agent: NAF, count: int) -> Iterator[Batch]:
         for _ in range(count):
@@ -192,10 +218,12 @@ class Pretraining(Callback):
             if agent.wants_pause():
                 return
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
+    ) -> None:
         if not agent.phase:
             if self.safeguard:
-                self.safeguard.watch(agent, burst.episodes)
+                self.safeguard.watch(burst.episodes)
             return
         name = agent.phase[0]
         number = int(name.split(".")[0]) - 1

@@ -51,7 +51,9 @@ class Records(Callback):
                     self._append(name, [header])
         self._summarize(trainer, agent, "running")
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
+    ) -> None:
         if not trainer.is_global_zero:
             return
         if burst.episodes:
@@ -96,7 +98,9 @@ class Records(Callback):
                 "cores": os.cpu_count(),
                 "instructions": torch.backends.cpu.get_cpu_capability(),
                 "threads": torch.get_num_threads(),
-                "device": torch.cuda.get_device_name(device) if device.type == "cuda" else str(device),
+                "device": torch.cuda.get_device_name(device)
+                if device.type == "cuda"
+                else str(device),
                 "ranks": trainer.world_size,
                 "precision": trainer.precision,
             },

@@ -1,6 +1,106 @@
+"""Method E online: it sets out with caution, keeps the log, and turns back if returns fall."""
+
+import logging
+import math
+from copy import deepcopy
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from torch import Tensor
+
+from lit_rl.agents.naf import NAF
+from lit_rl.callbacks.phases import Phase
+from lit_rl.experience.collector import Episode
+from lit_rl.experience.exploration import linear
+from lit_rl.replay.batch import Batch
+from lit_rl.replay.log_replay import LogReplay
+
+WINDOW = 5  # training episodes that a policy is judged by
+# A fall is clear when it is larger than both of these.
+STANDARD_ERRORS = 3
+SHARE_OF_LEVEL = 0.1
+logger = logging.getLogger(__name__)
+
+
+class Caution(NamedTuple):
+    log_share: float
+    first_noise: float
+    settling_steps: int
+
+
 class Safeguard:
-    def __init__(self, phase, replay, rows): self.phase, self.replay, self.rows = phase, replay, rows
-    def take_over(self, agent): agent.objective = lambda b: self.phase.loss(agent, b.join(self.replay.sample(self.rows, agent.rng)))
-    def watch(self, agent, episodes): pass
-    def state_dict(self): return {}
-    def load_state_dict(self, s): pass
+    """Sees training episodes only, so it works the same on a machine that cannot be evaluated."""
+
+    saved = ("since", "level", "scores", "squared_jumps", "jumps", "weights", "best_score", "best")
+
+    def __init__(self, agent: NAF, phase: Phase, log: LogReplay, caution: Caution) -> None:
+        self.agent, self.phase, self.log, self.caution = agent, phase, log, caution
+        # Cloning old actions would hold the policy where it used to be.
+        agent.replay_window = caution.settling_steps
+        self.since = 0  # the step at which it last set out
+        self.level: float | None = None  # the mean of the first episodes after the handover
+        self.scores: list[float] = []  # of the latest episodes
+        self.squared_jumps, self.jumps = 0.0, 0  # from one score to the next
+        self.weights: list[dict[str, Tensor]] = []  # before each of those episodes, and now
+        self.best_score = -math.inf
+        self.best: dict[str, Tensor] = {}
+
+    def take_over(self) -> None:
+        self.agent.objective, self.agent.noise_scale = self.loss, self.noise_scale
+        self.weights = self.weights or [self._copy_weights()]
+
+    def _settling(self, start: float, end: float) -> float:
+        return linear(start, end, self.caution.settling_steps, self.agent.steps - self.since)
+
+    def noise_scale(self) -> float:
+        full = self.agent.hparams["noise_scale"]
+        return self._settling(min(self.caution.first_noise, full), full)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """At first nearly all of a batch is the log, as a few noisy steps would be overfitted."""
+        count = round(len(batch.reward) * self._settling(1, self.caution.log_share))
+        rows = self.log.sample(count, self.agent.rng).to(self.agent.device)
+        return self.phase.loss(self.agent, batch.overwrite(rows))
+
+    def watch(self, episodes: list[Episode]) -> None:
+        for episode in episodes:
+            if self.scores:
+                self.squared_jumps += (episode.score - self.scores[-1]) ** 2
+                self.jumps += 1
+            self.scores = [*self.scores, episode.score][-WINDOW:]
+            self.weights = [*self.weights, self._copy_weights()][-WINDOW - 1 :]
+            if len(self.scores) < WINDOW:
+                continue
+            recent = fmean(self.scores)
+            if self.level is None:
+                self.level = recent
+            if recent > self.best_score:
+                self.best_score, self.best = recent, self.weights[0]
+            # Jumps between neighbours measure the scatter, and not a trend or the fall itself.
+            standard_error = math.sqrt(self.squared_jumps / self.jumps / WINDOW)
+            margin = max(STANDARD_ERRORS * standard_error, SHARE_OF_LEVEL * abs(self.level))
+            if recent < self.level - margin:
+                self._turn_back(recent)
+                return
+
+    def _turn_back(self, recent: float) -> None:
+        agent = self.agent
+        agent.load_state_dict(self.best)
+        agent.trainer.optimizers[0].state.clear()
+        self.since, self.scores, self.weights = agent.steps, [], [self.best]
+        agent.log_curves({"safeguard/turned_back": recent}, agent.steps)
+        if agent.trainer.is_global_zero:
+            logger.warning(
+                f"\nAt step {agent.steps:,} training returns had fallen to {recent:.4g}, from "
+                f"{self.level:.4g} at the handover. Going back to the best policy so far "
+                f"({self.best_score:.4g})."
+            )
+
+    def _copy_weights(self) -> dict[str, Tensor]:
+        return {name: tensor.clone() for name, tensor in self.agent.state_dict().items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.saved}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self).update(deepcopy(state))  # a copy lets go of the mapped checkpoint

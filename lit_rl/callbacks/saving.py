@@ -22,7 +22,9 @@ SAVING_SHARE = 0.01  # of a run's time
 class CheckpointFiles(TorchCheckpointIO):
     """Lightning's own writer builds the file in memory, and can swallow a PermissionError."""
 
-    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
+    ) -> None:
         write_checkpoint(checkpoint, path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
@@ -64,7 +66,9 @@ class Saver(Callback):
         self.signal = kind
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
+    ) -> None:
         self._keep_if_best(agent, burst)
         agree = trainer.strategy.reduce_boolean_decision
         if agree(self.signal is not None, all=False):
@@ -111,7 +115,9 @@ class Saver(Callback):
         tag = trainer.strategy.broadcast(uuid.uuid4().hex[:8])
         self._rank_files = [f"rank{rank}-{tag}.state" for rank in range(1, trainer.world_size)]
         if not trainer.is_global_zero:
-            write_checkpoint(agent.rank_state(), self.folder / self._rank_files[trainer.global_rank - 1])
+            write_checkpoint(
+                agent.rank_state(), self.folder / self._rank_files[trainer.global_rank - 1]
+            )
         trainer.strategy.barrier()
         for logger in trainer.loggers:
             getattr(logger.experiment, "flush", logger.save)()  # type: ignore[attr-defined]

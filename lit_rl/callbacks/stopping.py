@@ -19,7 +19,10 @@ class Stop(Callback):
     """
 
     def __init__(
-        self, steps: int | None = None, episodes: int | None = None, mean_return: float | None = None
+        self,
+        steps: int | None = None,
+        episodes: int | None = None,
+        mean_return: float | None = None,
     ) -> None:
         require_not_negative("stop", steps=steps)
         require_positive("stop", episodes=episodes)

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from ale_py import ALEInterface, LoggerMode
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.spaces import Box
 
 from lit_rl.envs.interface import describe
 from lit_rl.envs.vector import Envs, Outcome
-from lit_rl.errors import UserError
+from lit_rl.errors import UserError, require
 
 # Changing these would clip scores, cut games short or break the frame stack.
 FIXED = {
@@ -28,7 +29,12 @@ class AtariEnvs(Envs):
     restorable = True
 
     def __init__(
-        self, settings: dict[str, Any], count: int, allowed: list[int] | None, lives_matter: bool
+        self,
+        settings: dict[str, Any],
+        count: int,
+        allowed: list[int] | None,
+        crop_rows: list[int] | None,
+        lives_matter: bool,
     ) -> None:
         for key, value in FIXED.items():
             if settings.get(key, value) != value:
@@ -36,9 +42,13 @@ class AtariEnvs(Envs):
         ALEInterface.setLoggerMode(LoggerMode.Error)
         vector = AtariVectorEnv(num_envs=count, **settings | FIXED)
         super().__init__(vector)
-        self.interface = describe(
-            vector.single_observation_space, vector.single_action_space, allowed, stacked=True
-        )
+        depth, height, width = vector.single_observation_space.shape or ()
+        rows = crop_rows or [0, height]
+        fits = len(rows) == 2 and 0 <= rows[0] < rows[1] <= height
+        require(fits, "env.crop_rows", rows, f"a first and a last row, from 0 to {height}")
+        self._rows = slice(*rows)
+        seen = Box(0, 255, (depth, rows[1] - rows[0], width), np.uint8)
+        self.interface = describe(seen, vector.single_action_space, allowed, stacked=True)
         self.fps = 60 / settings.get("frameskip", 4)
         self._lives_matter = lives_matter
 
@@ -48,7 +58,7 @@ class AtariEnvs(Envs):
         else:
             obs, info = self.vector.reset(seed=seeds[mask], options={"reset_mask": mask})
         self._lives = info["lives"]
-        return obs
+        return obs[:, :, self._rows]
 
     def send(self, actions: np.ndarray) -> None:
         self.vector.send(actions)
@@ -63,14 +73,16 @@ class AtariEnvs(Envs):
         if self._lives_matter:
             terminal = terminal | ((info["lives"] < self._lives) & ~ended)
         self._lives = info["lives"]
-        return Outcome(next_obs, reward, terminal, ended, obs)
+        return Outcome(next_obs[:, :, self._rows], reward, terminal, ended, obs[:, :, self._rows])
 
 
 class FilmedAtari(AtariEnvs):
     """One game that can be rendered: a twin in full colour gets the same seeds and actions."""
 
-    def __init__(self, settings: dict[str, Any], allowed: list[int] | None) -> None:
-        super().__init__(settings, 1, allowed, lives_matter=False)
+    def __init__(
+        self, settings: dict[str, Any], allowed: list[int] | None, crop_rows: list[int] | None
+    ) -> None:
+        super().__init__(settings, 1, allowed, crop_rows, lives_matter=False)
         self._twin = AtariVectorEnv(num_envs=1, **settings | FIXED | SCREEN)
 
     def reset(self, seeds: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:

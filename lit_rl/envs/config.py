@@ -26,6 +26,7 @@ class EnvConfig:
         kwargs: Passed to the environment; on Atari, to ALE's vector environment.
         num_envs: Copies stepped together, on each rank.
         actions: The discrete actions that the agent may use. Default: all.
+        crop_rows: On Atari, the agent sees only rows [first, last) of the resized screen.
         life_loss_is_terminal: On Atari, value stops at a lost life. Episodes stay whole games.
         simulated: Copies may be opened freely, and restored by repeating their actions.
             Default: true for Atari and Gymnasium's own environments, false for all others.
@@ -35,6 +36,7 @@ class EnvConfig:
     kwargs: dict[str, Any] = field(default_factory=dict)
     num_envs: int = 1
     actions: list[int] | None = None
+    crop_rows: list[int] | None = None
     life_loss_is_terminal: bool = False
     simulated: bool | None = None
 
@@ -61,14 +63,19 @@ class EnvConfig:
         spec = self._spec()
         try:
             if not _is_atari(spec):
+                require(not self.crop_rows, "env.crop_rows", self.crop_rows, "null except on Atari")
                 kwargs = self.kwargs | ({"render_mode": "rgb_array"} if filmed else {})
                 make = partial(gym.make, spec, disable_env_checker=True, **kwargs)
                 return GymEnvs(make, count, self.actions, self._is_simulated(spec))
             # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
-            defaults = spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)}
+            settings = (
+                spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)} | self.kwargs
+            )
             if filmed:
-                return FilmedAtari(defaults | self.kwargs, self.actions)
-            return AtariEnvs(defaults | self.kwargs, count, self.actions, self.life_loss_is_terminal)
+                return FilmedAtari(settings, self.actions, self.crop_rows)
+            return AtariEnvs(
+                settings, count, self.actions, self.crop_rows, self.life_loss_is_terminal
+            )
         except UserError:
             raise
         except Exception as error:

@@ -38,7 +38,9 @@ def describe(
     observations: spaces.Space, actions: spaces.Space, allowed: list[int] | None, stacked: bool
 ) -> Interface:
     return Interface(
-        **describe_observations(observations), **_describe_actions(actions, allowed), stacked=stacked
+        **describe_observations(observations),
+        **_describe_actions(actions, allowed),
+        stacked=stacked,
     )
 
 
@@ -57,7 +59,9 @@ def describe_observations(space: spaces.Space) -> dict[str, Any]:
 def flatten(layout: Layout, observation: Any) -> np.ndarray:
     """Join an observation's parts into one float32 vector. A leading batch axis is kept."""
     if "parts" in layout:
-        return np.concatenate([flatten(part, observation[key]) for key, part in layout["parts"]], -1)
+        return np.concatenate(
+            [flatten(part, observation[key]) for key, part in layout["parts"]], -1
+        )
     if "values" in layout:
         return np.equal.outer(observation, np.arange(*layout["values"])).astype(np.float32)
     array = np.array(observation, np.float32)
@@ -82,7 +86,9 @@ def _describe_actions(space: spaces.Space, allowed: list[int] | None) -> dict[st
         every = list(range(int(space.start), int(space.start + space.n)))
         if allowed is not None:
             fits = 0 < len(allowed) == len(set(allowed) & set(every))
-            require(fits, "env.actions", allowed, f"distinct actions from {every[0]} to {every[-1]}")
+            require(
+                fits, "env.actions", allowed, f"distinct actions from {every[0]} to {every[-1]}"
+            )
         return {"choices": list(allowed or every)}
     if not isinstance(space, spaces.Box):
         raise UserError(f"env.id: actions must be Discrete or Box, not {type(space).__name__}.")

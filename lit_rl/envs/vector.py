@@ -77,10 +77,8 @@ class GymEnvs(Envs):
     def send(self, actions: np.ndarray) -> None:
         space = self._action_space
         if not self.interface.choices:
-            # A copy, since an environment may write to its action.
             actions = actions.reshape(self.count, *space.shape).astype(space.dtype)
-            if space.dtype != np.float32:  # rounding to float32 may have passed a limit
-                actions = actions.clip(space.low, space.high)
+            actions = np.minimum(np.maximum(actions, space.low), space.high)  # np.clip is slower
         self._result = self.vector.step(actions)
 
     def receive(self) -> Outcome:

@@ -38,7 +38,9 @@ class Burst:
         self.limit = math.inf
         self.batches: Iterable[Batch] = stream.run(self)  # a pretraining phase puts its own here
         self.episodes: list[Episode] = []
-        self.evaluation: float | None = None  # the mean return, if the policy was evaluated after it
+        self.evaluation: float | None = (
+            None  # the mean return, if the policy was evaluated after it
+        )
         self.failure: str | None = None
 
     def end_by(self, steps: int) -> None:

@@ -1,5 +1,6 @@
 """From a raw observation to features."""
 
+import platform
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -12,16 +13,37 @@ from lit_rl.networks.scaler import Scaler, VectorScaler
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 NATURE_LEAST_SIDE = 36
 PIXEL_FLOOR = 8 / 255  # of the range: keeps a pixel that has hardly moved from being blown up
+WIDE = 50_000  # weights
+ONEDNN_PAYS = 3_000_000  # multiplications; below this, converting the input costs more
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+class WideLinear(nn.Linear):
+    """A linear layer that runs on oneDNN. The default, MKL, is half as fast on AMD processors."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        pays = (
+            len(input) * self.weight.numel() >= ONEDNN_PAYS
+            if not torch.compiler.is_compiling()
+            else False
+        )
+        if pays and input.is_cpu and HAS_ONEDNN and not torch.is_autocast_enabled("cpu"):
+            return super().forward(input.to_mkldnn()).to_dense()
+        return super().forward(input)
 
 
 def mlp(sizes: Sequence[int], layer_norm: bool, outputs: int | None = None) -> nn.Sequential:
     """Hidden layers through `sizes`, then a linear layer if there are `outputs`."""
     layers: list[nn.Module] = []
     for before, after in pairwise(sizes):
-        layers += [nn.Linear(before, after), *[nn.LayerNorm(after)] * layer_norm, nn.ReLU(True)]
+        layers += [_linear(before, after), *[nn.LayerNorm(after)] * layer_norm, nn.ReLU(True)]
     if outputs is not None:
-        layers.append(nn.Linear(sizes[-1], outputs))
+        layers.append(_linear(sizes[-1], outputs))
     return nn.Sequential(*layers)
+
+
+def _linear(inputs: int, outputs: int) -> nn.Linear:
+    return (WideLinear if inputs * outputs >= WIDE else nn.Linear)(inputs, outputs)
 
 
 class VectorEncoder(nn.Module):
@@ -46,11 +68,11 @@ class ImageEncoder(nn.Module):
         shape: tuple[int, ...],
         is_bytes: bool,
         convolutions: Sequence[Sequence[int]] | None,
-        standardize: bool,
+        subtract_background: bool,
     ) -> None:
         super().__init__()
         self.channels_first = len(shape) == 3 and shape[0] <= shape[2]
-        self.standardize = standardize or not is_bytes
+        self.subtract_background = subtract_background
         self.is_bytes = is_bytes
         height, width, channels = self._channels_last(torch.zeros(1, *shape)).shape[1:]
         self.scaler = Scaler((height, width, channels), scale=1 / 255)
@@ -63,16 +85,21 @@ class ImageEncoder(nn.Module):
             expected = f"[channels, kernel, stride] layers that fit a {shape} image"
             require(fits, "model.convolutions", convolutions, expected)
             filters, kernel, stride = layer
-            layers += [nn.Conv2d(channels, filters, kernel, stride), nn.ReLU(True)]
+            # With no bias the background gives no features, so an update touches few weights.
+            convolution = nn.Conv2d(channels, filters, kernel, stride, bias=not subtract_background)
+            layers += [convolution, nn.ReLU(True)]
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
             channels = filters
         self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.size = height * width * channels
 
     def fit(self, obs: Tensor) -> None:
-        if self.standardize:
+        """Bytes are otherwise divided by 255."""
+        if self.subtract_background or not self.is_bytes:
+            pixels = self._channels_last(obs)
             extent = 255 if self.is_bytes else float(obs.max() - obs.min())
-            self.scaler.fit(self._channels_last(obs), floor=PIXEL_FLOOR * extent)
+            self.scaler.fit(pixels, floor=PIXEL_FLOOR * extent)
+            self.scaler.shift.copy_(pixels.median(0).values)
 
     def forward(self, obs: Tensor) -> Tensor:
         pixels = self.scaler(self._channels_last(obs))

@@ -17,9 +17,14 @@ class Actor(nn.Module):
     def __init__(self, sizes: Sequence[int], actions: int, layer_norm: bool) -> None:
         super().__init__()
         self.layers = mlp(sizes, layer_norm, outputs=actions)
-        with torch.no_grad():
-            for weight in self.layers[-1].parameters():
-                weight.mul_(0.1)
+        self.rescale(torch.full((actions,), 0.1), torch.zeros(actions))
+
+    @torch.no_grad()
+    def rescale(self, factor: Tensor, shift: Tensor) -> None:
+        """From now on give `factor * μ(s) + shift`."""
+        weight, bias = self.layers[-1].parameters()
+        weight.mul_(factor.unsqueeze(1))
+        bias.mul_(factor).add_(shift)
 
     def forward(self, state: Tensor) -> Tensor:
         return self.layers(state).float()
@@ -48,5 +53,7 @@ class Critic(nn.Module):
         # Lᵀ (a − μ), without ever building L.
         stretched = (F.softplus(diagonal) + LEAST_DIAGONAL) * offset
         if self.widths[2]:
-            stretched = stretched.index_add(1, self.columns, below * offset.index_select(1, self.rows))
+            stretched = stretched.index_add(
+                1, self.columns, below * offset.index_select(1, self.rows)
+            )
         return torch.addcmul(value / self.widths[1], stretched, stretched, value=-0.5).sum(1)

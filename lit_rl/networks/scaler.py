@@ -25,7 +25,7 @@ class Scaler(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Bytes are converted first: mixing types would take a far slower kernel.
-        return (x.float() - self.shift).mul_(self.scale)
+        return x.to(torch.float32, copy=True).sub_(self.shift).mul_(self.scale)
 
 
 class VectorScaler(Scaler):

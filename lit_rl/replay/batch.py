@@ -24,20 +24,21 @@ class Batch(NamedTuple):
         if device.type == "cpu":
             return self
         return self._make(
-            part.to(device, non_blocking=True) if isinstance(part, Tensor) else part for part in self
+            part.to(device, non_blocking=True) if isinstance(part, Tensor) else part
+            for part in self
         )
 
     def mean(self, losses: Tensor) -> Tensor:
         """One loss from each row's, with the rows' weights."""
         return (losses if self.weight is None else losses * self.weight).mean()
 
-    def join(self, other: "Batch") -> "Batch":
-        """The transitions of both, no longer tied to their places in replay."""
+    def overwrite(self, rows: "Batch") -> "Batch":
+        """Put `rows` in place of the first ones. The result is no longer tied to replay's slots."""
+        count = len(rows.reward)
+        for own, other in zip(self[:5], rows[:5], strict=True):
+            own[:count] = other
         weight = None
-        if self.weight is not None or other.weight is not None:
-            weight = torch.cat([self._weights(), other._weights()])
-        obs, action, reward, discount, next_obs = map(torch.cat, zip(self[:5], other[:5], strict=True))
-        return Batch(obs, action, reward, discount, next_obs, weight=weight)
-
-    def _weights(self) -> Tensor:
-        return torch.ones_like(self.reward) if self.weight is None else self.weight
+        if rows.weight is not None:
+            weight = torch.ones_like(self.reward)
+            weight[:count] = rows.weight
+        return Batch(*self[:5], weight=weight)

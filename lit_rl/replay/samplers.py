@@ -31,6 +31,24 @@ class Sampler(Stateful):
         return self.rng.integers(filled, size=count), None
 
 
+class RecentSampler(Sampler):
+    """Draws uniformly from the latest `window` slots."""
+
+    saved = ("rng", "newest")
+
+    def __init__(self, rng: np.random.Generator, window: int) -> None:
+        super().__init__(rng)
+        self.window = window
+        self.newest = 0
+
+    def add(self, slots: np.ndarray) -> None:
+        self.newest = int(slots[-1])
+
+    def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
+        ages, _ = super().draw(count, min(filled, self.window))
+        return (self.newest - ages) % filled, None
+
+
 class WeightedSampler(Sampler):
     """Draws in proportion to `error ** exponent`. New slots get the largest recent weight."""
 

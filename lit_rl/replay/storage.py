@@ -46,7 +46,8 @@ class Storage(Stateful):
         frame = (interface.frame_shape, interface.observation_dtype)
         _check_memory(capacity, [frame, *columns.values()])
         self.columns = {
-            name: np.zeros((self.capacity, *shape), dtype) for name, (shape, dtype) in columns.items()
+            name: np.zeros((self.capacity, *shape), dtype)
+            for name, (shape, dtype) in columns.items()
         }
         self.frames = FrameStore(self.capacity // envs + depth + 1, envs, *frame)
         self.added = 0

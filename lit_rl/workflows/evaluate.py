@@ -38,12 +38,16 @@ def load_player(run: str, seed: int) -> Policy:
     require(0 <= seed < 2**30, "--seed", seed, f"from 0 to {2**30 - 1}")
     policy = load_policy(run)
     if policy.agent.env.id is None:
-        raise UserError(f"{run} was trained without an environment. Judge it with evaluate --log LOG.")
+        raise UserError(
+            f"{run} was trained without an environment. Judge it with evaluate --log LOG."
+        )
     tune_process(policy.agent, threads=1)  # the other cores go to the environments
     return policy
 
 
-def evaluate(run: str, episodes: int = 10, seed: int = FIRST_SEED, video: str | None = None) -> Scores:
+def evaluate(
+    run: str, episodes: int = 10, seed: int = FIRST_SEED, video: str | None = None
+) -> Scores:
     require(episodes > 0, "--episodes", episodes, "above 0")
     policy = load_player(run, seed)
     returns = [_film(policy, seed, Path(video))] if video else []
@@ -60,7 +64,9 @@ def _film(policy: Policy, seed: int, path: Path) -> float:
     require(path.parent.is_dir(), "--video", str(path), "in a folder that exists")
     with closing(policy.agent.env.open_to_film()) as envs:
         is_gif = path.suffix.lower() == ".gif"
-        options: Any = {"duration": 1000 / envs.fps} if is_gif else {"fps": envs.fps, "macro_block_size": 2}
+        options: Any = (
+            {"duration": 1000 / envs.fps} if is_gif else {"fps": envs.fps, "macro_block_size": 2}
+        )
         with imageio.get_writer(path.absolute(), **options) as writer:
 
             def act(obs: np.ndarray) -> np.ndarray:

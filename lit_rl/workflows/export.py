@@ -63,7 +63,9 @@ def export(run: str, out: str) -> Exported:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             _Shaped(policy.agent).eval(),
-            (torch.zeros(2, *interface.observation_shape, dtype=dtype),),  # 1 would fix the batch size
+            (
+                torch.zeros(2, *interface.observation_shape, dtype=dtype),
+            ),  # 1 would fix the batch size
             input_names=["observation"],
             output_names=["action"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -72,7 +74,9 @@ def export(run: str, out: str) -> Exported:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update({k: json.dumps(v) for k, v in metadata.items() if v is not None})
+    program.model.metadata_props.update(
+        {k: json.dumps(v) for k, v in metadata.items() if v is not None}
+    )
     partial = path.with_name(f"{path.stem}.partial.onnx")
     program.save(partial, external_data=False)
     partial.replace(path)

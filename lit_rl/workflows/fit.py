@@ -115,7 +115,13 @@ def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
     # Curves after the checkpoint are about to be drawn again.
     purge = settings.resumed["steps"] + 1 if settings.resumed else None
     return TensorBoardLogger(
-        folder.parent, "", folder.name, default_hp_metric=False, purge_step=purge, max_queue=1000, flush_secs=10
+        folder.parent,
+        "",
+        folder.name,
+        default_hp_metric=False,
+        purge_step=purge,
+        max_queue=1000,
+        flush_secs=10,
     )
 
 

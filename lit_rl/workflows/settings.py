@@ -45,16 +45,29 @@ class Settings(LightningCLI):
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--name", type=str | None, help="Of the run. Default: the config's.")
-        parser.add_argument("--ckpt_path", type=str | None, help="A run, or its last.ckpt, to resume.")
-        parser.add_argument("--init_from", type=str | None, help="A run whose networks to start from.")
-        parser.add_argument("--threads", type=int | None, help="For torch. Default: what is fastest.")
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A run, or its last.ckpt, to resume."
+        )
+        parser.add_argument(
+            "--init_from", type=str | None, help="A run whose networks to start from."
+        )
+        parser.add_argument(
+            "--threads", type=int | None, help="For torch. Default: what is fastest."
+        )
         parser.add_class_arguments(EnvConfig, "env")
         parser.add_subclass_arguments(OffPolicyAgent, "model", skip={"env"}, fail_untyped=False)
-        sections = {"pretrain": Pretraining, "stop": Stop, "evaluation": Evaluation, "saving": Saver}
+        sections = {
+            "pretrain": Pretraining,
+            "stop": Stop,
+            "evaluation": Evaluation,
+            "saving": Saver,
+        }
         for key, callback in sections.items():
             parser.add_class_arguments(callback, key)
         parser.add_lightning_class_args(self.trainer_class, "trainer")
-        parser.set_defaults({f"trainer.{key}": value for key, value in self.trainer_defaults.items()})
+        parser.set_defaults(
+            {f"trainer.{key}": value for key, value in self.trainer_defaults.items()}
+        )
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         first = argparse.ArgumentParser("lit-rl fit", add_help=False, allow_abbrev=False)
@@ -64,7 +77,11 @@ class Settings(LightningCLI):
         known, overrides = first.parse_known_args(args)
         files = [find_config(name) for name in known.config]
         given = [f"--config={file}" for file in files] + overrides
-        given += [f"--{key}={getattr(known, key)}" for key in ("ckpt_path", "init_from") if getattr(known, key)]
+        given += [
+            f"--{key}={getattr(known, key)}"
+            for key in ("ckpt_path", "init_from")
+            if getattr(known, key)
+        ]
         self.config = self._parse(parser, self._base(known, bool(files)), given)
         if self.config.ckpt_path and not self.resumed:  # named inside a config
             self.config = self._parse(parser, self._base(self.config, True), given)
@@ -109,7 +126,9 @@ class Settings(LightningCLI):
             ("gradient_clip_val", (None, 0), "model.max_grad_norm"),
             ("accumulate_grad_batches", (1,), "model.batch_size"),
         ):
-            require(trainer[key] in unused, f"trainer.{key}", trainer[key], f"left out: use {instead}")
+            require(
+                trainer[key] in unused, f"trainer.{key}", trainer[key], f"left out: use {instead}"
+            )
         if self.resumed:
             saved, now = dict(_flat(self.resumed["config"])), dict(_flat(self.plain))
             for key in (*saved, *(key for key in now if key.startswith("env.kwargs"))):
