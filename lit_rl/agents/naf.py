@@ -86,7 +86,7 @@ class NAF(OffPolicyAgent):
         self.register_buffer("high", high, persistent=False)
         self.noise = Noise(self.hparams.noise, (self.env.num_envs, len(low)))
         self._noise_unit = ((high - low) / 2).numpy()
-        self._followers = [
+        self._followers: list[tuple[Any, Any, Any, float]] = [
             (head, list(target.parameters()), list(head.parameters()), tau)
             for head, target, tau in (
                 (self.mu, self.mu_target, self.hparams.policy_tau),
@@ -116,7 +116,7 @@ class NAF(OffPolicyAgent):
         return (action - self.middle).div_(self.half_range)
 
     def explore(self, obs: np.ndarray) -> tuple[np.ndarray, float]:
-        """The environment cuts these to its limits. Replay does not, or clones would shy from them."""
+        """The environment cuts these to its limits. Stored cut, they would be cloned too small."""
         noise = self.noise_scale() * self._noise_unit * self.noise.draw(self.rng)
         with self.acting():
             action = self.forward(torch.from_numpy(obs).to(self.device)).cpu().numpy()

@@ -55,6 +55,7 @@ class OffPolicyAgent(LightningModule):
         optimizer_args: Its arguments other than the learning rate.
     """
 
+    hparams: Any
     clip_rewards = False
 
     def __init__(
@@ -147,6 +148,10 @@ class OffPolicyAgent(LightningModule):
             self.storage = Storage(
                 settings.replay_size, self.envs.count, interface, settings.gamma, settings.n_step
             )
+
+    def disconnect(self) -> None:
+        if self.envs:
+            self.envs.close()
 
     def setup(self, stage: str) -> None:
         if not hasattr(self, "interface"):

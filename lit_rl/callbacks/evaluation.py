@@ -3,16 +3,15 @@
 from statistics import fmean
 from typing import Any
 
-from lightning import Callback, Trainer
-
 from lit_rl.agents.policy import Policy
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.envs.vector import Envs
 from lit_rl.errors import require_not_negative, require_positive
 from lit_rl.experience.rollouts import FIRST_SEED, play
 from lit_rl.experience.stream import Burst
 
 
-class Evaluation(Callback):
+class Evaluation(BurstCallback):
     """Evaluates on environments of its own: at the handover from pretraining, then at intervals.
 
     Args:
@@ -34,20 +33,18 @@ class Evaluation(Callback):
             return 0
         return ((self.evaluated_at or 0) // self.every + 1) * self.every
 
-    def on_train_batch_start(self, trainer: Trainer, agent: Any, burst: Burst, _: int) -> None:
+    def before_burst(self, agent: Any, burst: Burst) -> None:
         if (due := self._due_at(agent)) is not None:
             burst.end_by(due)
 
-    def on_train_batch_end(
-        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
-    ) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         due = self._due_at(agent)
         if due is None or agent.steps < due or burst.failure:
             return
         self.envs = self.envs or agent.env.open_to_play(self.episodes)
         seeds = range(FIRST_SEED, FIRST_SEED + self.episodes)
         score = fmean(episode.score for episode in play(Policy(agent).act, self.envs, seeds))
-        burst.evaluation = trainer.strategy.broadcast(score)
+        burst.evaluation = agent.trainer.strategy.broadcast(score)
         self.evaluated_at = agent.steps
         agent.log_curves({"evaluation/mean_return": score}, agent.steps)
 

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from lightning import Callback, Trainer
+from lightning import Trainer
 
+from lit_rl.callbacks.base import BurstCallback
+from lit_rl.experience.stream import Burst
 from lit_rl.replay.samplers import WeightedSampler
 
 EVERY = 100_000  # steps; drawing one takes as long as a thousand
@@ -13,16 +15,16 @@ WINDOW = 200
 COLOURS = {0: ("tab:blue", "no reward"), -1: ("tab:orange", "negative"), 1: ("tab:red", "positive")}
 
 
-class WeightPicture(Callback):
+class WeightPicture(BurstCallback):
     """Goes to TensorBoard, and the latest to `weights.png` in the run folder."""
 
     def on_train_start(self, trainer: Trainer, agent: Any) -> None:
         self.folder = Path(str(trainer.log_dir))
         self.drawn_at = agent.steps
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any, **__: Any) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         if agent.steps // EVERY > self.drawn_at // EVERY:
-            self.on_train_end(trainer, agent)
+            self.on_train_end(agent.trainer, agent)
 
     def on_train_end(self, trainer: Trainer, agent: Any) -> None:
         sampler = getattr(agent, "sampler", None)

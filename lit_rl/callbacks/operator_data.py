@@ -12,7 +12,7 @@ ROUNDING = 1e-4  # of an action's range
 
 
 def interface_of(log: OperatorLog) -> Interface:
-    """With no environment, the limits are the log's stated ones, or else those its actions reach."""
+    """With no environment, the limits are the log's own, or else those its actions reach."""
     low = log.actions.min(0) if log.action_low is None else log.action_low
     high = log.actions.max(0) if log.action_high is None else log.action_high
     interface = Interface(

@@ -1,21 +1,21 @@
 """What is done with an operator's log before going online, and the paper's methods made of it."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.naf import NAF
+from lit_rl.errors import require_not_negative
 from lit_rl.replay.batch import Batch
 
 
-@dataclass
 class Phase:
     """A number of updates on the log (default: `pretrain.updates`), with one loss."""
 
-    updates: int | None = None
-    needs_rewards: ClassVar[bool] = True
+    needs_rewards = True
+
+    def __init__(self, updates: int | None = None) -> None:
+        require_not_negative("pretrain.phases", updates=updates)
+        self.updates = updates
 
     def frozen(self, agent: NAF) -> list[nn.Module]:
         """Heads that must not move, nor their targets."""
@@ -28,11 +28,10 @@ class Phase:
         """Called after the last update."""
 
 
-@dataclass
 class Clone(Phase):
     """Fit μ alone to the logged actions."""
 
-    needs_rewards: ClassVar[bool] = False
+    needs_rewards = False
 
     def frozen(self, agent: NAF) -> list[nn.Module]:
         return [agent.critic]
@@ -46,11 +45,12 @@ class Clone(Phase):
         agent.mu_target.load_state_dict(agent.mu.state_dict())
 
 
-@dataclass
 class OfflineQ(Phase):
     """NAF's own Q-learning, on the log."""
 
-    freeze_policy: bool = False
+    def __init__(self, updates: int | None = None, freeze_policy: bool = False) -> None:
+        super().__init__(updates)
+        self.freeze_policy = freeze_policy
 
     def frozen(self, agent: NAF) -> list[nn.Module]:
         return [agent.mu] if self.freeze_policy else []
@@ -59,7 +59,6 @@ class OfflineQ(Phase):
         return agent.loss(batch)
 
 
-@dataclass
 class Improve(Phase):
     """Learn the value of the data, and clone more of the actions that turned out well.
 
@@ -67,7 +66,9 @@ class Improve(Phase):
     the data says nothing about, which is where the paper's methods lose what they cloned.
     """
 
-    sharpness: float = 3.0
+    def __init__(self, updates: int | None = None, sharpness: float = 3.0) -> None:
+        super().__init__(updates)
+        self.sharpness = sharpness
 
     def loss(self, agent: NAF, batch: Batch) -> Tensor:
         state, target = agent.scaler(batch.obs), agent.td_target(batch)

@@ -6,14 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from lightning import Callback, Trainer
+from lightning import Trainer
 from torch.utils.tensorboard import SummaryWriter
 
 from lit_rl.agents.naf import NAF
 from lit_rl.agents.off_policy import OffPolicyAgent, widened
 from lit_rl.agents.policy import start_from
 from lit_rl.callbacks import operator_data
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.phases import METHODS, Improve, Phase
 from lit_rl.callbacks.safeguard import Caution, Safeguard
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
@@ -35,7 +35,7 @@ CALIBRATION_ROWS = 100_000
 logger = logging.getLogger(__name__)
 
 
-class Pretraining(Callback):
+class Pretraining(BurstCallback):
     """Learns from an operator's log before the first step.
 
     Args:
@@ -67,14 +67,13 @@ class Pretraining(Callback):
         require_positive("pretrain", records=records, settling_steps=settling_steps)
         require_fraction("pretrain", log_share=log_share)
         require_not_negative("pretrain", updates=updates, first_noise=first_noise)
-        for phase in phases or []:
-            require_not_negative("pretrain.phases", updates=phase.updates)
         self.method, self.log_path, self.records = method, log, records
         self.updates, self.phases = updates, phases or []
         self.caution = Caution(log_share, first_noise, settling_steps)
         self.safeguard: Safeguard | None = None
         self.done = 0  # offline updates, over all phases
         self._connected = False
+        self._digest: str | None = None
         self._writer: SummaryWriter | None = None
 
     def connect(
@@ -113,8 +112,9 @@ class Pretraining(Callback):
         self.log_path, self.records = history["log"]
         if Path(self.log_path).is_absolute() and not Path(self.log_path).exists():
             raise UserError(
-                f"init_from was trained on {self.log_path}, which is gone, and method E keeps the log "
-                "in its replay. Say where it is with --pretrain.log LOG --pretrain.updates 0."
+                f"init_from was trained on {self.log_path}, which is gone, and method E keeps "
+                "the log in its replay. Say where it is now: "
+                "--pretrain.log LOG --pretrain.updates 0"
             )
 
     def _connect_to_log(self, agent: OffPolicyAgent) -> None:
@@ -144,6 +144,7 @@ class Pretraining(Callback):
             operator_data.check_columns(log, agent.interface, agent.env.id)
             operator_data.check_limits(log, agent.interface, agent.env.id)
             agent.interface = operator_data.with_names(agent.interface, log)
+        self._digest = log.digest()
         self._train, held_out = log.split()
         self.replay = LogReplay(self._train, agent.hparams.gamma)
         self.held_out = LogReplay(held_out, agent.hparams.gamma).spread(HELD_OUT_ROWS)
@@ -153,7 +154,7 @@ class Pretraining(Callback):
     def _note_log(self, agent: OffPolicyAgent, resumed: Any) -> None:
         """Save with the policy what it was trained on, so that it is judged on other data."""
         fingerprint = self._train.fingerprint()
-        if resumed and fingerprint not in resumed["history"]["fingerprints"]:
+        if resumed and self._digest != resumed["callbacks"][self.state_key]["digest"]:
             raise UserError(
                 f"{self.log_path} has changed since this run began, so it cannot resume."
             )
@@ -204,7 +205,7 @@ class Pretraining(Callback):
         if self.safeguard:
             self.safeguard.take_over()
 
-    def on_train_batch_start(self, trainer: Trainer, agent: Any, burst: Burst, _: int) -> None:
+    def before_burst(self, agent: Any, burst: Burst) -> None:
         if agent.phase:
             _name, into, length = agent.phase
             burst.batches = self._batches(
@@ -218,9 +219,7 @@ class Pretraining(Callback):
             if agent.wants_pause():
                 return
 
-    def on_train_batch_end(
-        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
-    ) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         if not agent.phase:
             if self.safeguard:
                 self.safeguard.watch(burst.episodes)
@@ -230,7 +229,7 @@ class Pretraining(Callback):
         self._log_phase(agent, name, self.phases[number])
         if (self._position() or (None,))[0] != number:
             self.phases[number].finish(agent)
-            trainer.optimizers[0].state.clear()  # the momentum belongs to the loss that just ended
+            agent.trainer.optimizers[0].state.clear()  # the momentum was the old loss's
         self._enter_phase(agent)
 
     def _log_phase(self, agent: NAF, name: str, phase: Phase) -> None:
@@ -255,6 +254,7 @@ class Pretraining(Callback):
             self._writer.flush()
         return {
             "done": self.done,
+            "digest": self._digest,
             "plan": [self.method, self.log_path, self.records, self.updates],
             "safeguard": self.safeguard and self.safeguard.state_dict(),
         }

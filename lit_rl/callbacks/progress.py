@@ -3,14 +3,15 @@
 import sys
 from typing import Any
 
-from lightning import Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.stopping import Stop
+from lit_rl.experience.stream import Burst
 
 
-class Progress(ProgressBar):
+class Progress(BurstCallback, ProgressBar):
     def __init__(self, stop: Stop) -> None:
         super().__init__()
         self.stop = stop
@@ -24,7 +25,7 @@ class Progress(ProgressBar):
     def enable(self) -> None:
         self.enabled = True
 
-    def on_train_batch_start(self, trainer: Trainer, agent: Any, *_: Any, **__: Any) -> None:
+    def before_burst(self, agent: Any, burst: Burst) -> None:
         name, done, total = agent.phase or ("Training", agent.steps, self.stop.steps)
         if self.enabled and self.stage != (name, total) and not self.stop.reached(agent):
             self._close()
@@ -42,7 +43,7 @@ class Progress(ProgressBar):
                 miniters=1,
             )
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any, **__: Any) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         if self.bar is None:
             return
         if (statistics := agent.statistics).count:

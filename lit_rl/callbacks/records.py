@@ -11,8 +11,9 @@ from typing import Any
 
 import torch
 import yaml
-from lightning import Callback, Trainer
+from lightning import Trainer
 
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.experience.stream import Burst
 
 HEADERS = {
@@ -22,8 +23,8 @@ HEADERS = {
 PACKAGES = ("lit-rl", "torch", "lightning", "gymnasium", "ale-py", "numpy")
 
 
-class Records(Callback):
-    """Writes them from the first rank. `started` is the `time.monotonic()` that seconds count from."""
+class Records(BurstCallback):
+    """Writes them from the first rank. Seconds count from `started`, a `time.monotonic()`."""
 
     def __init__(self, config: dict[str, Any] | None = None, started: float | None = None) -> None:
         self.config = config
@@ -51,10 +52,8 @@ class Records(Callback):
                     self._append(name, [header])
         self._summarize(trainer, agent, "running")
 
-    def on_train_batch_end(
-        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
-    ) -> None:
-        if not trainer.is_global_zero:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
+        if not agent.trainer.is_global_zero:
             return
         if burst.episodes:
             numbered = enumerate(burst.episodes, agent.statistics.count - len(burst.episodes) + 1)

@@ -31,12 +31,24 @@ class Caution(NamedTuple):
 class Safeguard:
     """Sees training episodes only, so it works the same on a machine that cannot be evaluated."""
 
-    saved = ("since", "level", "scores", "squared_jumps", "jumps", "weights", "best_score", "best")
+    saved = (
+        "most_noise",
+        "since",
+        "level",
+        "scores",
+        "squared_jumps",
+        "jumps",
+        "weights",
+        "best_score",
+        "best",
+    )
 
     def __init__(self, agent: NAF, phase: Phase, log: LogReplay, caution: Caution) -> None:
         self.agent, self.phase, self.log, self.caution = agent, phase, log, caution
         # Cloning old actions would hold the policy where it used to be.
         agent.replay_window = caution.settling_steps
+        self.most_noise = agent.hparams.noise_scale
+        self.least_noise = min(caution.first_noise, self.most_noise)
         self.since = 0  # the step at which it last set out
         self.level: float | None = None  # the mean of the first episodes after the handover
         self.scores: list[float] = []  # of the latest episodes
@@ -53,8 +65,7 @@ class Safeguard:
         return linear(start, end, self.caution.settling_steps, self.agent.steps - self.since)
 
     def noise_scale(self) -> float:
-        full = self.agent.hparams["noise_scale"]
-        return self._settling(min(self.caution.first_noise, full), full)
+        return self._settling(self.least_noise, self.most_noise)
 
     def loss(self, batch: Batch) -> Tensor:
         """At first nearly all of a batch is the log, as a few noisy steps would be overfitted."""
@@ -87,13 +98,15 @@ class Safeguard:
         agent = self.agent
         agent.load_state_dict(self.best)
         agent.trainer.optimizers[0].state.clear()
+        # The noise itself may be what costs the returns; then the same would only happen again.
+        self.most_noise = (self.least_noise + self.noise_scale()) / 2
         self.since, self.scores, self.weights = agent.steps, [], [self.best]
         agent.log_curves({"safeguard/turned_back": recent}, agent.steps)
         if agent.trainer.is_global_zero:
             logger.warning(
                 f"\nAt step {agent.steps:,} training returns had fallen to {recent:.4g}, from "
                 f"{self.level:.4g} at the handover. Going back to the best policy so far "
-                f"({self.best_score:.4g})."
+                f"({self.best_score:.4g}), with less noise."
             )
 
     def _copy_weights(self) -> dict[str, Tensor]:

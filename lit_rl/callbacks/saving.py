@@ -7,9 +7,10 @@ import uuid
 from pathlib import Path
 from typing import Any
 
-from lightning import Callback, Trainer
+from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.checkpoint import read_checkpoint, write_checkpoint
 from lit_rl.errors import Interruption, require_positive
 from lit_rl.experience.stream import Burst
@@ -31,7 +32,7 @@ class CheckpointFiles(TorchCheckpointIO):
         return read_checkpoint(path)
 
 
-class Saver(Callback):
+class Saver(BurstCallback):
     """Keeps the run resumable, and keeps its best policy.
 
     Args:
@@ -66,16 +67,14 @@ class Saver(Callback):
         self.signal = kind
         signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
 
-    def on_train_batch_end(
-        self, trainer: Trainer, agent: Any, _: Any, burst: Burst, __: int
-    ) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         self._keep_if_best(agent, burst)
-        agree = trainer.strategy.reduce_boolean_decision
+        agree = agent.trainer.strategy.reduce_boolean_decision
         if agree(self.signal is not None, all=False):
             self.signal = self.signal or signal.SIGTERM
-            trainer.should_stop = True
+            agent.trainer.should_stop = True
         elif agree(time.monotonic() > (self._next_save or 0), all=False):
-            self.save(trainer, agent)
+            self.save(agent.trainer, agent)
 
     def _keep_if_best(self, agent: Any, burst: Burst) -> None:
         """By evaluations once there are any, and until then by the last 20 training episodes."""

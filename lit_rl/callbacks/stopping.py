@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-from lightning import Callback, Trainer
-
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import require, require_not_negative, require_positive
 from lit_rl.experience.stream import Burst
 
 
-class Stop(Callback):
+class Stop(BurstCallback):
     """Ends training at whichever limit comes first, once any pretraining is done.
 
     Args:
@@ -42,12 +41,12 @@ class Stop(Callback):
             )
         )
 
-    def on_train_batch_start(self, trainer: Trainer, agent: Any, burst: Burst, _: int) -> None:
+    def before_burst(self, agent: Any, burst: Burst) -> None:
         if self.reached(agent):  # a finished run that was resumed takes no further step
             burst.end_by(agent.steps)
         elif self.steps is not None:
             burst.end_by(self.steps)
 
-    def on_train_batch_end(self, trainer: Trainer, agent: Any, *_: Any, **__: Any) -> None:
+    def after_burst(self, agent: Any, burst: Burst) -> None:
         if self.reached(agent):
-            trainer.should_stop = True
+            agent.trainer.should_stop = True

@@ -12,7 +12,7 @@ from lit_rl.envs.vector import Envs, Outcome
 from lit_rl.errors import UserError, require
 
 # Changing these would clip scores, cut games short or break the frame stack.
-FIXED = {
+FIXED: dict[str, Any] = {
     "autoreset_mode": "SameStep",
     "reward_clipping": False,
     "episodic_life": False,
@@ -21,7 +21,7 @@ FIXED = {
     "continuous": False,
     "batch_size": 0,
 }
-SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
+SCREEN: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 160, "stack_num": 1}
 
 
 class AtariEnvs(Envs):

@@ -64,7 +64,9 @@ class EnvConfig:
         try:
             if not _is_atari(spec):
                 require(not self.crop_rows, "env.crop_rows", self.crop_rows, "null except on Atari")
-                kwargs = self.kwargs | ({"render_mode": "rgb_array"} if filmed else {})
+                kwargs: dict[str, Any] = self.kwargs | (
+                    {"render_mode": "rgb_array"} if filmed else {}
+                )
                 make = partial(gym.make, spec, disable_env_checker=True, **kwargs)
                 return GymEnvs(make, count, self.actions, self._is_simulated(spec))
             # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
@@ -86,7 +88,7 @@ class EnvConfig:
 
     def _spec(self) -> EnvSpec:
         if self.id is None:
-            raise UserError("No environment is named. Set env.id.")
+            raise UserError("Set env.id, or pretrain.log to learn from a log alone.")
         module, _, name = self.id.rpartition(":")
         try:
             if module:

@@ -32,7 +32,7 @@ class Snapshot:
             self.actions.append(actions)
 
     def reseed(self, ended: np.ndarray, obs: np.ndarray) -> np.ndarray:
-        """Give a new seed to copies that are between episodes and due one. Returns what to act on."""
+        """Reseed the copies that are between episodes and due for it. Returns what to act on."""
         due = ended & (len(self.actions) - self.seeded_at >= RESEED_AFTER)
         if not due.any():
             return obs

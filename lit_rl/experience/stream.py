@@ -51,7 +51,7 @@ class Burst:
 
 
 class ExperienceStream(IterableDataset):
-    """Endless bursts of batches. Without a collector there is no environment, and they are empty."""
+    """Endless bursts of batches. With no collector, and so no environment, they are empty."""
 
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """An operator's log as transitions."""
 
+import hashlib
 from functools import cached_property
 
 import numpy as np
@@ -127,6 +128,13 @@ class OperatorLog:
     def fingerprint(self) -> Fingerprint:
         """Says which transitions these are, in plain values that a checkpoint can hold."""
         return take_fingerprint(hash_rows(self.rows), self.rows.starts, self.index)
+
+    def digest(self) -> str:
+        """Changes if anything changes that training would see, the rewards included."""
+        digest = hashlib.sha256()
+        for column in (self.observations, self.actions, self.rewards, self.terminated):
+            digest.update(b"" if column is None else column.data)
+        return digest.hexdigest()
 
     def unseen(self, fingerprints: list[Fingerprint]) -> "OperatorLog":
         """The transitions that none of the fingerprints covers."""

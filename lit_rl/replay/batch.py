@@ -23,7 +23,7 @@ class Batch(NamedTuple):
         """Images cross as bytes, and the host does not wait for them to arrive."""
         if device.type == "cpu":
             return self
-        return self._make(
+        return Batch._make(
             part.to(device, non_blocking=True) if isinstance(part, Tensor) else part
             for part in self
         )

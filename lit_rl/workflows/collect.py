@@ -68,8 +68,8 @@ def collect(
                 break
             if len(short) == PATIENCE:
                 raise UserError(
-                    f"{PATIENCE} episodes in a row fell short of --min_return {min_return:g}; the best "
-                    f"was {max(short):.4g}. Lower it, or train the policy longer."
+                    f"{PATIENCE} episodes in a row fell short of --min_return {min_return:g}; "
+                    f"the best was {max(short):.4g}. Lower it, or train the policy longer."
                 )
     obs, actions, rewards, next_obs, terminated = map(np.concatenate, zip(*kept, strict=True))
     number = np.repeat(np.arange(len(kept)), [len(parts[0]) for parts in kept])

@@ -27,8 +27,8 @@ class Scores:
     def __str__(self) -> str:
         returns = self.returns
         text = (
-            f"Mean return {fmean(returns):.4g} ± {pstdev(returns):.3g} over {len(returns)} episodes "
-            f"from seed {self.seed} (worst {min(returns):.4g}, best {max(returns):.4g})."
+            f"Mean return {fmean(returns):.4g} ± {pstdev(returns):.3g} over {len(returns)} "
+            f"episodes from seed {self.seed} (worst {min(returns):.4g}, best {max(returns):.4g})."
         )
         return text + (f"\nVideo of the first: {self.video}" if self.video else "")
 

@@ -24,7 +24,8 @@ class Exported:
 
     def __str__(self) -> str:
         shape, dtype = self.metadata["observation_shape"], self.metadata["observation_dtype"]
-        return f"Wrote {self.out}. It takes `observation`, {dtype} {['batch', *shape]}, and gives `action`."
+        form = f"{dtype} [batch, {', '.join(map(str, shape))}]"
+        return f"Wrote {self.out}. It takes `observation`, {form}, and gives `action`."
 
 
 class _Shaped(torch.nn.Module):

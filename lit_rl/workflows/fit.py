@@ -4,12 +4,13 @@ import logging
 import os
 import shlex
 import warnings
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+from filelock import Timeout
 from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -19,7 +20,9 @@ from lit_rl.callbacks.figures import WeightPicture
 from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.records import Records
 from lit_rl.errors import UserError, require, require_positive
+from lit_rl.experience.statistics import WINDOW
 from lit_rl.workflows.hardware import choose_devices, tune_process
+from lit_rl.workflows.run_folder import run_lock
 from lit_rl.workflows.settings import Settings
 
 
@@ -39,8 +42,8 @@ class Fitted:
             f"{summary['status'].capitalize()} after {summary['steps']:,} steps, "
             f"{summary['updates']:,} updates and {summary['seconds']:.0f} s."
         )
-        if episodes := summary["episodes"]:
-            result += f" Mean return of the last {min(episodes, 20)} episodes: {summary['mean_return']:.4g}."
+        if episodes := min(summary["episodes"], WINDOW):
+            result += f" The last {episodes} episodes averaged {summary['mean_return']:.4g}."
         judge = f" --log {shlex.quote(self.offline_log)}" if self.offline_log else ""
         lines = [result, f"Run folder: {self.folder}", "Next:"]
         lines += [f"  lit-rl fit --ckpt_path {run}"] * bool(self.signal)
@@ -48,29 +51,26 @@ class Fitted:
         return "\n".join(lines)
 
 
-def fit(args: list[str], started: float | None = None, folder: Path | None = None) -> Fitted | None:
-    """Train as the command line `args` say, in a new run folder unless one is given.
-
-    Every rank but the first returns None.
-    """
+def fit(args: list[str], started: float | None = None) -> Fitted | None:
+    """Train as the command line `args` say. Every rank but the first returns None."""
     _quieten_lightning()
     settings = Settings(args)
     config, agent = settings.config_init, settings.model
     require_positive("fit", threads=config.threads)
-    try:
+    with ExitStack() as stack:
+        stack.callback(agent.disconnect)
         config.pretrain.connect(agent, config.init_from, settings.resumed)
         steps = config.stop.steps
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
         records = Records(settings.plain, started)
         trainer = _make_trainer(settings, records)
         tune_process(agent, config.threads, trainer.num_devices)
+        folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
-            folder = folder or _choose_folder(settings)
-        trainer.loggers = [_open_tensorboard(folder or Path(), settings), *trainer.loggers]
+            folder = _choose_folder(settings)
+            stack.enter_context(_hold(folder))
+        trainer.loggers = [_open_tensorboard(folder, settings), *trainer.loggers]
         trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
-    finally:
-        if agent.envs:
-            agent.envs.close()
     if not trainer.is_global_zero:
         return None
     log = None if agent.envs else config.pretrain.log_path
@@ -101,6 +101,12 @@ def _choose_folder(settings: Settings) -> Path:
     """The folder of the run being resumed, or else the next free `version_N`."""
     if settings.resumed and settings.resumed_path.absolute().parent.name == "checkpoints":
         return Path(os.path.normpath(settings.resumed_path / "../.."))
+    if settings.config.folder:
+        folder = Path(settings.config.folder)
+        if (folder / "checkpoints" / "last.ckpt").exists():
+            raise UserError(f"{folder} holds a run already. Resume it with --ckpt_path {folder}.")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
     root = Path(settings.config.trainer.default_root_dir, settings.config.name)
     root.mkdir(parents=True, exist_ok=True)
     taken = [path.name.removeprefix("version_") for path in root.glob("version_*")]
@@ -109,6 +115,13 @@ def _choose_folder(settings: Settings) -> Path:
             (folder := root / f"version_{version}").mkdir()
             break
     return folder
+
+
+def _hold(folder: Path) -> AbstractContextManager:
+    try:
+        return run_lock(folder).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is still training in {folder}.") from None
 
 
 def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:

@@ -54,6 +54,7 @@ class Settings(LightningCLI):
         parser.add_argument(
             "--threads", type=int | None, help="For torch. Default: what is fastest."
         )
+        parser.add_argument("--folder", type=str | None, help="In place of the next version_N.")
         parser.add_class_arguments(EnvConfig, "env")
         parser.add_subclass_arguments(OffPolicyAgent, "model", skip={"env"}, fail_untyped=False)
         sections = {
@@ -117,7 +118,7 @@ class Settings(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         self.plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
-        self.plain["ckpt_path"] = None
+        self.plain |= {"ckpt_path": None, "folder": None}  # repeating it starts a new run
         trainer = self.plain["trainer"]
         precision = trainer["precision"] or "32"
         require(str(precision) in PRECISIONS, "trainer.precision", precision, "32 or a mixed one")
@@ -135,11 +136,18 @@ class Settings(LightningCLI):
                 if key.split(".")[0] not in FREE_ON_RESUME and saved.get(key) != now.get(key):
                     raise UserError(
                         f"{key.replace('init_args.', '')} is {now.get(key)!r}, but the run being "
-                        f"resumed has {saved.get(key)!r}. To change it, start a new run with --init_from."
+                        f"resumed has {saved.get(key)!r}. "
+                        "To change it, start a new run with --init_from."
                     )
 
     def instantiate_classes(self) -> None:
-        self.config_init = self.parser.instantiate_classes(self.config)
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except ValueError as error:
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, UserError):  # jsonargparse wraps ours in its own
+                cause = cause.__cause__
+            raise UserError(str(cause or error)) from error
         self.model = self.config_init.model
         self.model.env = self.config_init.env
 

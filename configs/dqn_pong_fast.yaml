@@ -1,0 +1,32 @@
+env:
+  id: ALE/Pong-v5
+  kwargs: {repeat_action_probability: 0.0, img_height: 52, img_width: 40, stack_num: 3}
+  crop_rows: [8, 48]
+  actions: [0, 2, 3]
+  life_loss_is_terminal: true
+  num_envs: 16
+model:
+  class_path: WeightedDQN
+  init_args:
+    convolutions: [[16, 4, 3], [32, 3, 2]]
+    hidden: [256]
+    layer_norm: true
+    subtract_background: true
+    dueling: true
+    lr: 0.0007
+    optimizer_args: {eps: 0.00015}
+    n_step: 5
+    batch_size: 64
+    updates_per_step: 0.0625
+    learning_starts: 4000
+    target_sync: 2000
+    epsilon_end: 0.005
+    epsilon_steps: 30000
+    predict: change
+    predictor_hidden: 32
+    predictor_pool: 4
+    exponent: 0.3
+    correction: 0.5
+stop:
+  steps: 1000000
+  mean_return: 18

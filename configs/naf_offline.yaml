@@ -1,0 +1,12 @@
+# NAF from a log alone, with no environment: --pretrain.log LOG. It takes under a minute.
+# Take the result online with: fit --init_from RUN --env.id my_module:MyPlant-v0 --stop.steps N
+model:
+  class_path: NAF
+  init_args:
+    hidden: [64, 64]
+    gamma: 0.98
+    batch_size: 128
+    learning_starts: 200
+    noise_scale: 0.35
+stop:
+  steps: 0

@@ -1,0 +1,171 @@
+import logging
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+from lit_rl import NAF, load_policy
+from lit_rl.callbacks.base import BurstCallback
+from lit_rl.callbacks.phases import Clone, OfflineQ
+from lit_rl.callbacks.pretraining import Pretraining
+from lit_rl.errors import UserError
+from lit_rl.workflows.evaluate import evaluate, evaluate_on_log
+from tests.driving import MACHINE, curves, fit, moved, rows, saved, train
+from tests.toys import Machine
+
+MU, CRITIC = {"mu", "mu_target"}, {"critic", "critic_target"}
+STATES = np.linspace(-0.9, 0.9, 7)[:, None]
+
+
+class Stages(BurstCallback):
+    """The weights at the start, after each phase, and at the end."""
+
+    def __init__(self):
+        self.weights, self.stage = [], "start"
+
+    def before_burst(self, agent, burst):
+        stage = agent.phase and agent.phase[0]
+        if stage != self.stage:
+            self.stage = stage
+            self.on_train_end(None, agent)
+
+    def on_train_end(self, trainer, agent):
+        self.weights.append(agent.policy_state()["state_dict"])
+
+
+def stages(log, **settings):
+    watcher = Stages()
+    agent = NAF("tests.toys:Machine-v0", learning_starts=5)
+    train(agent, 20, Pretraining(log=log, updates=30, **settings), watcher)
+    return watcher.weights
+
+
+@pytest.mark.parametrize(
+    ("method", "phases"),
+    [
+        ("A", [MU]),
+        ("B", [MU | CRITIC]),
+        ("C", [MU, MU | CRITIC]),
+        ("D", [MU, CRITIC]),
+        ("E", [MU, MU | CRITIC]),
+    ],
+)
+def test_each_phase_moves_only_its_own_networks_and_online_moves_all(half_log, method, phases):
+    weights = stages(half_log, method=method)
+    assert list(map(moved, weights, weights[1:])) == [*phases, MU | CRITIC]
+
+
+def test_c_is_a_and_then_b(half_log):
+    a, c = stages(half_log, method="A"), stages(half_log, method="C")
+    composed = stages(half_log, phases=[Clone(), OfflineQ()])
+    assert moved(a[1], c[1]) == moved(composed[2], c[2]) == set()
+    assert torch.equal(c[1]["mu.layers.0.weight"], c[1]["mu_target.layers.0.weight"])
+
+
+def test_momentum_does_not_move_a_head_that_is_frozen_later(half_log):
+    weights = stages(half_log, phases=[OfflineQ(), Clone(), OfflineQ(freeze_policy=True)])
+    assert list(map(moved, weights[1:3], weights[2:])) == [MU, CRITIC]
+
+
+def test_phases_of_ones_own_come_from_the_config(half_log):
+    phases = "[{class_path: Clone, init_args: {updates: 300}}, {class_path: OfflineQ}]"
+    run = fit(
+        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 20 --pretrain.phases '{phases}'"
+    )
+    drawn = curves(run / "pretraining")
+    assert [step for step, _ in drawn["1. Clone/held_out/action_error"]] == [250, 300]
+    assert [step for step, _ in drawn["2. OfflineQ/loss/td"]] == [320]
+
+
+@pytest.fixture(scope="module")
+def offline_run(half_log, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("offline")
+    return fit(
+        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 800 --folder {folder}"
+    )
+
+
+def test_cloning_recovers_the_operator(offline_run, half_log):
+    assert load_policy(offline_run)(STATES) == pytest.approx(0.5 * STATES, abs=0.02)
+    verdict = evaluate_on_log(offline_run, half_log).as_dict()
+    assert verdict["verdict"] == "better than the baselines"
+
+
+def test_an_untrained_policy_does_not_pass(half_log):
+    run = fit(f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 0")
+    assert evaluate_on_log(run, half_log).as_dict()["verdict"] != "better than the baselines"
+
+
+def test_an_offline_policy_goes_online_unchanged_and_under_method_e(offline_run):
+    # The log's actions reach ±0.5 and the machine's ±1, so μ has to change its units.
+    run = fit(f"{MACHINE} --init_from {offline_run} --stop.steps 50")
+    assert load_policy(run)(STATES) == pytest.approx(load_policy(offline_run)(STATES), abs=1e-6)
+    assert min(row["return"] for row in rows(run)) > -1.5  # noise costs 0.8, and chance 2.5 or more
+    assert saved(run)["callbacks"]["Pretraining"]["plan"][0] == "E"
+
+
+def test_a_log_without_rewards_is_cloned_and_can_then_go_online(half_log):
+    pl.read_csv(half_log).drop("reward").write_csv("plain.csv")
+    run = fit("--config naf_offline --pretrain.log plain.csv --pretrain.updates 500")
+    assert saved(run)["callbacks"]["Pretraining"]["plan"][0] == "A"
+    online = fit(f"{MACHINE} --init_from {run} --stop.steps 500")
+    assert min(evaluate(online, episodes=3).returns) > -0.4
+    with pytest.raises(UserError, match="has no rewards"):
+        fit("--config naf_offline --pretrain.log plain.csv --pretrain.method C")
+
+
+def test_method_e_improves_on_a_weak_operator(half_log):
+    pl.read_csv(half_log).with_columns(
+        action_0=pl.lit(0.0) + 0.1 * pl.col("obs_0"), reward=-0.4 * pl.col("obs_0").abs()
+    ).write_csv("weak.csv")
+    run = fit(
+        f"{MACHINE} --pretrain.log weak.csv --pretrain.updates 300 --model.gamma 0.5 "
+        "--pretrain.settling_steps 500 --stop.steps 2500 --evaluation.every 2500"
+    )
+    handover, last = (row["mean_return"] for row in rows(run, "evaluations"))
+    assert handover == pytest.approx(-2, abs=0.2)  # the operator's own level
+    assert last > -0.8
+
+
+class Sabotage(BurstCallback):
+    def after_burst(self, agent, burst):
+        if burst.episodes and agent.statistics.count == 10:
+            for mu in (agent.mu, agent.mu_target):
+                mu.rescale(torch.tensor([-5.0]), torch.zeros(1))
+
+
+@pytest.mark.parametrize("sabotaged", [False, True])
+def test_method_e_turns_back_only_when_returns_fall(half_log, caplog, sabotaged):
+    agent = NAF("tests.toys:Machine-v0", learning_starts=9999)  # so only turning back can mend it
+    with caplog.at_level(logging.WARNING):
+        train(agent, 250, Pretraining(log=half_log, updates=300), *[Sabotage()] * sabotaged)
+    assert ("Going back to the best policy" in caplog.text) == sabotaged
+    assert np.mean(agent.statistics.recent[-5:]) > -1.5  # sabotaged, it scores about −11
+
+
+def test_a_real_machine_is_opened_once_and_every_step_is_counted(half_log):
+    Machine.opened = 0
+    Machine.actions.clear()
+    run = fit(f"{MACHINE} --pretrain.log {half_log} --pretrain.updates 20 --stop.steps 57")
+    assert (Machine.opened, len(Machine.actions), rows(run, "evaluations")) == (1, 57, [])
+    fit(f"--ckpt_path {run} --stop.steps 70")
+    assert (Machine.opened, len(Machine.actions)) == (2, 70)  # no old action was repeated
+    assert [row["steps"] for row in rows(run)] == [10, 20, 30, 40, 50, 67]
+
+
+def test_a_log_that_has_changed_is_refused_on_resume(half_log):
+    shutil.copy(half_log, "log.csv")
+    run = fit(f"{MACHINE} --pretrain.log log.csv --pretrain.updates 5 --stop.steps 5")
+    pl.read_csv(half_log).with_columns(reward=pl.lit(1.0)).write_csv("log.csv")
+    with pytest.raises(UserError, match="has changed since"):
+        fit(f"--ckpt_path {run} --stop.steps 10")
+
+
+def test_a_log_in_other_units_is_refused(half_log):
+    pl.read_csv(half_log).with_columns(pl.col("action_0") * 100).write_csv("percent.csv")
+    with pytest.raises(
+        UserError, match=r'record 1, column "action_0": 13.69\d* is outside .* -1 to 1'
+    ):
+        fit(f"{MACHINE} --pretrain.log percent.csv")

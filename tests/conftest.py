@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from lit_rl.logs import write_log
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def half_log(tmp_path_factory):
+    """A noiseless operator of `Machine`, whose action is half the state: 100 episodes of 10."""
+    states = np.random.default_rng(0).uniform(-1, 1, (100, 11, 1)).astype(np.float32)
+    obs = states[:, :-1].reshape(-1, 1)
+    path = tmp_path_factory.mktemp("logs") / "half.csv"
+    write_log(
+        path,
+        episode=np.arange(1000) // 10,
+        observations=obs,
+        actions=0.5 * obs,
+        rewards=-0.1 * abs(obs[:, 0]),
+        terminated=np.zeros(1000, bool),
+        truncated=np.arange(1000) % 10 == 9,
+        next_observations=states[:, 1:].reshape(-1, 1),
+    )
+    return path

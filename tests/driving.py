@@ -1,0 +1,88 @@
+"""Running the product as the tests need to, and reading what it leaves."""
+
+import csv
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from lightning import Callback, Trainer, seed_everything
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from lit_rl.callbacks.stopping import Stop
+from lit_rl.workflows.fit import fit as fit_workflow
+
+ROOT = Path(__file__).parents[1]
+MACHINE = "--config naf_pendulum --env.id tests.toys:Machine-v0 --evaluation.every 0"
+
+
+def fit(command):
+    """`lit-rl fit`, in this process. Returns the run folder."""
+    return fit_workflow([*shlex.split(command), "--trainer.enable_progress_bar=false"]).folder
+
+
+def start(command, python=("-m", "lit_rl"), **options):
+    return subprocess.Popen(
+        [sys.executable, *python, *shlex.split(command)],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, code=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == code, err
+    return out, err
+
+
+def train(agent, steps, *callbacks, seed=0, **options):
+    """Under a Trainer of the user's own."""
+    seed_everything(seed, verbose=False)
+    quiet = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
+    options = dict.fromkeys(quiet, False) | {"accelerator": "cpu", "max_epochs": -1} | options
+    Trainer(callbacks=[*callbacks, Stop(steps)], **options).fit(agent)
+    return agent
+
+
+class Gradients(Callback):
+    """Notes which weights ever lacked a gradient."""
+
+    def __init__(self):
+        self.missing, self.updates = set(), 0
+
+    def on_before_optimizer_step(self, trainer, agent, optimizer):
+        self.updates += 1
+        self.missing |= {
+            n for n, w in agent.named_parameters() if w.requires_grad and w.grad is None
+        }
+
+
+def saved(run, which="last"):
+    return torch.load(run / "checkpoints" / f"{which}.ckpt", weights_only=True)
+
+
+def moved(before, after):
+    """The networks whose weights differ by even a bit."""
+    return {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])}
+
+
+def rows(run, name="episodes"):
+    with (run / f"{name}.csv").open() as file:
+        return [
+            {k: float(v) for k, v in row.items() if k != "seconds"} for row in csv.DictReader(file)
+        ]
+
+
+def curves(folder):
+    events = EventAccumulator(str(folder)).Reload()
+    return {
+        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
