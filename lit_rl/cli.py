@@ -56,6 +56,17 @@ def make_parser() -> argparse.ArgumentParser:
     add = command("export", "Write a policy as one ONNX file")
     add("run", help=RUN)
     add("--out", required=True, help="an .onnx file")
+
+    add = command("study", "Run a grid of settings over several seeds, and report on it")
+    add("--config", required=True, help="a study's YAML file, or a shipped one such as tutorial")
+    add("--out", help="its folder (tb_logs/studies/NAME)")
+    add("--workers", type=int, help="runs at a time (one for each core)")
+    add("--ray", metavar="ADDRESS", help="run on this Ray cluster, whose nodes share the folder")
+
+    add = command("report", "Compare a study's runs, or any folder of runs")
+    add("folder", metavar="DIR")
+    add("--last", type=int, help="a run's score is the mean of its last episodes (20)")
+    add("--thresholds", type=float, nargs="+", help="also give steps and time to these returns")
     return parser
 
 

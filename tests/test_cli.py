@@ -7,8 +7,8 @@ import pytest
 
 from lit_rl import read_log
 from lit_rl.cli import main
+from lit_rl.workflows.config_files import CONFIGS
 from lit_rl.workflows.settings import Settings
-from lit_rl.workflows.shipped import CONFIGS
 from tests.driving import MACHINE, curves, finish, fit, moved, rows, saved, start
 
 CARTPOLE = "fit --config dqn_weighted_cartpole"

@@ -156,6 +156,7 @@ class DQN(OffPolicyAgent):
         return torch.addcmul(batch.reward, batch.discount, value)
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
+        super().after_step(before, ended)
         every = self.hparams.target_sync
         if self.steps // every > before // every:
             self.sync_target()

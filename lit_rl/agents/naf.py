@@ -149,6 +149,7 @@ class NAF(OffPolicyAgent):
                     torch._foreach_lerp_(target, weights, tau)
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
+        super().after_step(before, ended)
         self.noise.restart(ended)
 
     def load_policy_state(self, state: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ from lit_rl.errors import (
     require_positive,
 )
 from lit_rl.experience.collector import Collector
+from lit_rl.experience.exploration import linear
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
 from lit_rl.replay.batch import Batch
@@ -44,6 +45,8 @@ class OffPolicyAgent(LightningModule):
     Args:
         env: A Gymnasium id, or an `EnvConfig`.
         lr: The learning rate.
+        lr_end: The rate moves evenly to this over `lr_steps` steps. Default: it stays.
+        lr_steps: See `lr_end`.
         gamma: The discount for each step.
         n_step: Steps of real reward in each target.
         batch_size: Transitions in each update, on each rank.
@@ -62,6 +65,8 @@ class OffPolicyAgent(LightningModule):
         self,
         env: str | EnvConfig | None = None,
         lr: float = 1e-3,
+        lr_end: float | None = None,
+        lr_steps: int = 100_000,
         gamma: float = 0.99,
         n_step: int = 1,
         batch_size: int = 64,
@@ -83,7 +88,9 @@ class OffPolicyAgent(LightningModule):
             replay_size=replay_size,
             max_grad_norm=max_grad_norm,
         )
-        require_not_negative("model", learning_starts=learning_starts)
+        require_not_negative(
+            "model", learning_starts=learning_starts, lr_end=lr_end, lr_steps=lr_steps
+        )
         require_fraction("model", gamma=gamma)
         self.automatic_optimization = False  # one training step holds several updates
         self.env = env if isinstance(env, EnvConfig) else EnvConfig(env)
@@ -128,6 +135,10 @@ class OffPolicyAgent(LightningModule):
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
         """The step count has moved on from `before`, and these episodes ended."""
+        settings = self.hparams
+        if settings["lr_end"] is not None:
+            rate = linear(settings.lr, settings.lr_end, settings.lr_steps, self.steps)
+            self.trainer.optimizers[0].param_groups[0]["lr"] = rate
 
     def schedules(self) -> dict[str, float]:
         """Values to log beside the losses."""
@@ -333,12 +344,15 @@ class OffPolicyAgent(LightningModule):
         return {
             "rng": self.rng.bit_generator.state,
             "torch_rng": torch.get_rng_state(),
+            "tracked": self._tracked,
             "collector": self.collector and self.collector.state_dict(),
         }
 
     def load_rank_state(self, state: dict[str, Any]) -> None:
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(state["torch_rng"].clone())
+        for name, (total, count) in state["tracked"].items():
+            self._tracked[name] = total.to(self.trainer.strategy.root_device, copy=True), count
         if self.collector:
             self.collector.load_state_dict(state["collector"])
 
@@ -348,7 +362,6 @@ class OffPolicyAgent(LightningModule):
             "updates": self.updates,
             "pretrained": self.pretrained,
             "statistics": self.statistics.state_dict(),
-            "tracked": self._tracked,
             "ranks": self.trainer.world_size,
             "first_rank": self.rank_state(),
         }
@@ -365,8 +378,6 @@ class OffPolicyAgent(LightningModule):
         self.stream.steps, self.updates = checkpoint["steps"], training["updates"]
         self.pretrained = training["pretrained"]
         self.statistics.load_state_dict(training["statistics"])
-        for name, (total, count) in training["tracked"].items():
-            self._tracked[name] = total.to(self.trainer.strategy.root_device, copy=True), count
         if self.global_rank == 0:
             self.load_rank_state(training["first_rank"])
         else:

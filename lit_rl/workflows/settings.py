@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-from collections.abc import Iterator
 from typing import Any
 
 import yaml
@@ -18,7 +17,7 @@ from lit_rl.callbacks.stopping import Stop
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
 from lit_rl.envs.config import EnvConfig
 from lit_rl.errors import UserError, require
-from lit_rl.workflows.shipped import find_config, shipped_names
+from lit_rl.workflows.config_files import dotted, find_config, shipped_names
 
 # What may differ from the run that is being resumed.
 FREE_ON_RESUME = ("name", "ckpt_path", "threads", "stop", "evaluation", "saving", "trainer")
@@ -131,7 +130,7 @@ class Settings(LightningCLI):
                 trainer[key] in unused, f"trainer.{key}", trainer[key], f"left out: use {instead}"
             )
         if self.resumed:
-            saved, now = dict(_flat(self.resumed["config"])), dict(_flat(self.plain))
+            saved, now = dotted(self.resumed["config"]), dotted(self.plain)
             for key in (*saved, *(key for key in now if key.startswith("env.kwargs"))):
                 if key.split(".")[0] not in FREE_ON_RESUME and saved.get(key) != now.get(key):
                     raise UserError(
@@ -150,11 +149,3 @@ class Settings(LightningCLI):
             raise UserError(str(cause or error)) from error
         self.model = self.config_init.model
         self.model.env = self.config_init.env
-
-
-def _flat(config: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in config.items():
-        if isinstance(value, dict):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value

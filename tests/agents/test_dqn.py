@@ -127,6 +127,11 @@ def test_updates_follow_the_steps(envs):
     assert train(agent, 120).updates == 25
 
 
+def test_the_learning_rate_follows_the_steps():
+    agent = train(DQN(COUNTER, lr=0.5, lr_end=0.1, lr_steps=100), 25)
+    assert agent.trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0.4)
+
+
 QUICK = "--model.learning_starts 100 --model.epsilon_steps 300 --model.gamma 0.5 --stop.steps 500"
 
 

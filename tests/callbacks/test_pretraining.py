@@ -72,7 +72,8 @@ def test_momentum_does_not_move_a_head_that_is_frozen_later(half_log):
 def test_phases_of_ones_own_come_from_the_config(half_log):
     phases = "[{class_path: Clone, init_args: {updates: 300}}, {class_path: OfflineQ}]"
     run = fit(
-        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 20 --pretrain.phases '{phases}'"
+        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 20 "
+        f"--pretrain.phases '{phases}'"
     )
     drawn = curves(run / "pretraining")
     assert [step for step, _ in drawn["1. Clone/held_out/action_error"]] == [250, 300]

@@ -149,7 +149,8 @@ def test_a_broken_machine_keeps_what_was_learned(fault, message):
     Machine.actions.clear()
     with pytest.raises(UserError, match=message):
         fit(
-            f"{MACHINE} --env.kwargs '{{breaks_at: 255, fault: {fault}}}' --folder run --stop.steps 300"
+            f"{MACHINE} --env.kwargs '{{breaks_at: 255, fault: {fault}}}' "
+            "--folder run --stop.steps 300"
         )
     assert len(Machine.actions) == 255
     assert np.isfinite(Machine.actions).all()
@@ -169,7 +170,8 @@ def test_a_nan_from_the_network_stops_the_run_and_is_never_saved(config):
     Machine.actions.clear()
     with pytest.raises(UserError, match="no longer finite"):
         fit(
-            f"{config} --folder run --saving.every_seconds 1e-6 --trainer.callbacks+={__name__}.Poison"
+            f"{config} --folder run --saving.every_seconds 1e-6 "
+            f"--trainer.callbacks+={__name__}.Poison"
         )
     assert np.isfinite(Machine.actions).all()
     assert saved(Path("run"))["steps"] >= 240

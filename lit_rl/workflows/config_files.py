@@ -1,6 +1,7 @@
-"""Finding a config by its path, or by the name it ships under."""
+"""Config files: finding one by its path or by the name it ships under, and naming its keys."""
 
 from pathlib import Path
+from typing import Any
 
 from lit_rl.errors import UserError
 
@@ -21,3 +22,14 @@ def find_config(name: str, folder: str = "", beside: Path = Path()) -> Path:
     if (shipped := CONFIGS / folder / f"{bare}.yaml").is_file():
         return shipped
     raise UserError(f"{name} is neither a file nor a shipped config ({shipped_names(folder)}).")
+
+
+def dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested keys as the command line writes them."""
+    flat: dict[str, Any] = {}
+    for key, value in options.items():
+        if isinstance(value, dict):
+            flat |= dotted(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

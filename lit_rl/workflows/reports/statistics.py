@@ -1,0 +1,50 @@
+"""What a handful of seeds does and does not show."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+RESAMPLES = 10_000
+Statistic = Callable[[np.ndarray], np.ndarray]  # over the last axis
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float  # of the 95% bootstrap interval
+    high: float
+
+
+def mean(values: np.ndarray) -> np.ndarray:
+    return values.mean(-1)
+
+
+def interquartile_mean(values: np.ndarray) -> np.ndarray:
+    """The mean without the lowest and the highest quarter (rounded down)."""
+    cut = values.shape[-1] // 4
+    return np.sort(values, -1)[..., cut : values.shape[-1] - cut].mean(-1)
+
+
+def estimate(values: np.ndarray, statistic: Statistic) -> Estimate:
+    rng = np.random.default_rng(0)
+    return _with_interval(
+        statistic(values), statistic(rng.choice(values, (RESAMPLES, len(values))))
+    )
+
+
+def difference(values: np.ndarray, baseline: np.ndarray) -> tuple[Estimate, bool]:
+    """The difference of the means, and whether it is more than noise.
+
+    With few seeds a bootstrap interval is too narrow, so a permutation test must agree.
+    """
+    rng = np.random.default_rng(0)
+    ours, theirs = (mean(rng.choice(side, (RESAMPLES, len(side)))) for side in (values, baseline))
+    gap = _with_interval(mean(values) - mean(baseline), ours - theirs)
+    mixed = rng.permuted(np.tile(np.concatenate([values, baseline]), (RESAMPLES, 1)), axis=1)
+    by_chance = mean(mixed[:, : len(values)]) - mean(mixed[:, len(values) :])
+    rare = (abs(by_chance) >= abs(gap.value) * (1 - 1e-9)).mean() < 0.05
+    return gap, bool(rare and not gap.low <= 0 <= gap.high)
+
+
+def _with_interval(value: np.ndarray, resampled: np.ndarray) -> Estimate:
+    return Estimate(float(value), *np.quantile(resampled, [0.025, 0.975]).tolist())

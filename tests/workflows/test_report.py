@@ -1,0 +1,69 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from lit_rl.errors import UserError
+from lit_rl.workflows.report import report
+from lit_rl.workflows.reports.statistics import difference, interquartile_mean
+
+
+def write_run(name, seed, returns, status="finished", lr=1):
+    folder = Path("runs", f"run{len(list(Path().rglob('config.yaml'))):02}")
+    folder.mkdir(parents=True)
+    config = {"name": name, "seed_everything": seed, "env": {"id": "Toy-v0"}, "model": {"lr": lr}}
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    (folder / "summary.json").write_text(json.dumps({"status": status}))
+    lines = [f"{i},{10 * i},{i / 2},{score},10" for i, score in enumerate(returns, 1)]
+    (folder / "episodes.csv").write_text("\n".join(["episode,steps,seconds,return,length", *lines]))
+
+
+def test_scores_and_differences():
+    for seed, score in enumerate([1, 2, 3, 10]):
+        write_run("a", seed, [score] * 20)
+        write_run("a", seed, [-99] + [score + 100] * 20, lr=2)
+        write_run("c", seed, [score + 1] * 20)
+    write_run("c", 9, [1000] * 20, status="failed")
+    base, far, near = report("runs").results
+    assert (base["setting"], base["mean"], base["iqm"]) == ("a model.lr=1", 4, 2.5)
+    assert base["std"] == pytest.approx((50 / 3) ** 0.5)
+    assert (far["difference"], far["verdict"]) == (100, "better")
+    assert (near["difference"], near["verdict"], near["failed"]) == (1, "within the noise", 1)
+
+
+def test_a_run_that_never_reaches_a_threshold_is_counted_as_such():
+    write_run("a", 0, [0] * 20 + [10] * 20)  # the mean of 20 reaches 5 at episode 30
+    write_run("a", 1, [9] * 40)  # at episode 20: a lucky first episode does not count
+    write_run("a", 2, [0] * 25)
+    (row,) = report("runs", thresholds=[5, 9.5]).results
+    assert (row["reached_5"], row["steps_to_5"], row["seconds_to_5"]) == (2, 300, 15)
+    assert (row["reached_9.5"], row["steps_to_9.5"]) == (1, "never")
+
+
+def test_names_stay_text():
+    for name in ("<script>", "=1+1", r"$\nonsense$"):
+        write_run(name, 0, [-1, -2])
+    result = report("runs")
+    page = Path(result.page).read_text()
+    assert "&lt;script&gt;" in page
+    assert "<script" not in page
+    with open(result.table) as file:
+        cells = [(row["setting"], row["mean"]) for row in csv.DictReader(file)]
+    assert cells[:2] == [("<script>", "-1.5"), ("'=1+1", "-1.5")]
+
+
+def test_the_interquartile_mean_drops_a_quarter_at_each_end():
+    assert interquartile_mean(np.array([100, 1, 2, 3, 4, -50, 0, 9])) == 2.5
+
+
+def test_equal_settings_are_seldom_called_different():
+    rng = np.random.default_rng(0)
+    assert sum(difference(*rng.normal(size=(2, 5)))[1] for _ in range(200)) <= 16
+
+
+def test_a_folder_without_runs_is_refused():
+    with pytest.raises(UserError, match="holds no runs"):
+        report(".")
