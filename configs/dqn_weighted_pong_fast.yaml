@@ -13,18 +13,22 @@ model:
     layer_norm: true
     subtract_background: true
     dueling: true
-    lr: 0.0007
+    lr: 0.0015
+    lr_end: 0.0002
+    lr_steps: 400000
     optimizer_args: {eps: 0.00015}
     n_step: 5
     batch_size: 64
     updates_per_step: 0.0625
     learning_starts: 4000
-    target_sync: 2000
-    epsilon_end: 0.005
-    epsilon_steps: 30000
+    replay_size: 40000
+    target_sync: 1000
+    epsilon_end: 0.001
+    epsilon_steps: 15000
     predict: change
     predictor_hidden: 32
     predictor_pool: 4
+    trunk_gradient: 0.0003
     exponent: 0.3
     correction: 0.5
 stop:

@@ -66,17 +66,21 @@ class Improve(Phase):
     the data says nothing about, which is where the paper's methods lose what they cloned.
     """
 
-    def __init__(self, updates: int | None = None, sharpness: float = 3.0) -> None:
+    def __init__(self, updates: int | None = None, sharpness: float = 0.5) -> None:
         super().__init__(updates)
         self.sharpness = sharpness
 
     def loss(self, agent: NAF, batch: Batch) -> Tensor:
+        return self.weighted_loss(agent, batch, self.sharpness)
+
+    @staticmethod
+    def weighted_loss(agent: NAF, batch: Batch, sharpness: float) -> Tensor:
         state, target = agent.scaler(batch.obs), agent.td_target(batch)
         error = target - agent.critic.value(state)
         value_loss = batch.mean(error * error)
         advantage = error.detach() if batch.weight is None else error.detach() * batch.weight
         # From 0 to 2. Exponential weights drop whole regions of states wherever V is a little off.
-        weight = 1 + torch.tanh(advantage * (self.sharpness / (advantage.std(correction=0) + 1e-8)))
+        weight = 1 + torch.tanh(advantage * (sharpness / (advantage.std(correction=0) + 1e-8)))
         clone_loss = (weight * agent.action_error(state, batch.action)).mean()
         agent.track("loss/value", value_loss)
         agent.track("loss/clone", clone_loss)

@@ -54,11 +54,11 @@ class Pretraining(BurstCallback):
         method: str | None = None,
         log: str | None = None,
         records: int | None = None,
-        updates: int = 10_000,
+        updates: int = 6000,
         phases: list[Phase] | None = None,
-        log_share: float = 0.1,
+        log_share: float = 0.05,
         first_noise: float = 0.1,
-        settling_steps: int = 5000,
+        settling_steps: int = 4000,
     ) -> None:
         if method is not None:
             method = {name.lower(): name for name in METHODS}.get(method.lower(), method)

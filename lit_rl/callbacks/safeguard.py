@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from lit_rl.agents.naf import NAF
-from lit_rl.callbacks.phases import Phase
+from lit_rl.callbacks.phases import Improve
 from lit_rl.experience.collector import Episode
 from lit_rl.experience.exploration import linear
 from lit_rl.replay.batch import Batch
@@ -19,6 +19,8 @@ WINDOW = 5  # training episodes that a policy is judged by
 # A fall is clear when it is larger than both of these.
 STANDARD_ERRORS = 3
 SHARE_OF_LEVEL = 0.1
+# Online, noise shows what an action changes. In a log much of an advantage is V's own error.
+ONLINE_SHARPNESS = 3.0
 logger = logging.getLogger(__name__)
 
 
@@ -43,7 +45,7 @@ class Safeguard:
         "best",
     )
 
-    def __init__(self, agent: NAF, phase: Phase, log: LogReplay, caution: Caution) -> None:
+    def __init__(self, agent: NAF, phase: Improve, log: LogReplay, caution: Caution) -> None:
         self.agent, self.phase, self.log, self.caution = agent, phase, log, caution
         # Cloning old actions would hold the policy where it used to be.
         agent.replay_window = caution.settling_steps
@@ -71,7 +73,8 @@ class Safeguard:
         """At first nearly all of a batch is the log, as a few noisy steps would be overfitted."""
         count = round(len(batch.reward) * self._settling(1, self.caution.log_share))
         rows = self.log.sample(count, self.agent.rng).to(self.agent.device)
-        return self.phase.loss(self.agent, batch.overwrite(rows))
+        sharpness = self._settling(self.phase.sharpness, ONLINE_SHARPNESS)
+        return self.phase.weighted_loss(self.agent, batch.overwrite(rows), sharpness)
 
     def watch(self, episodes: list[Episode]) -> None:
         for episode in episodes:

@@ -3,6 +3,8 @@
 import logging
 import os
 import shlex
+import shutil
+import sys
 import warnings
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
@@ -45,10 +47,20 @@ class Fitted:
         if episodes := min(summary["episodes"], WINDOW):
             result += f" The last {episodes} episodes averaged {summary['mean_return']:.4g}."
         judge = f" --log {shlex.quote(self.offline_log)}" if self.offline_log else ""
+        # As they can be typed here, where the environment may not have been activated.
+        command = os.environ.get("LIT_RL_COMMAND") or _typed("lit-rl")
+        tensorboard = _typed("tensorboard")
         lines = [result, f"Run folder: {self.folder}", "Next:"]
-        lines += [f"  lit-rl fit --ckpt_path {run}"] * bool(self.signal)
-        lines += [f"  lit-rl evaluate {run}{judge}", f"  tensorboard --logdir {run}"]
+        lines += [f"  {command} fit --ckpt_path {run}"] * bool(self.signal)
+        lines += [f"  {command} evaluate {run}{judge}", f"  {tensorboard} --logdir {run}"]
         return "\n".join(lines)
+
+
+def _typed(script: str) -> str:
+    path = Path(sys.executable).with_name(script)
+    return (
+        script if shutil.which(script) or not path.exists() else shlex.quote(os.path.relpath(path))
+    )
 
 
 def fit(args: list[str], started: float | None = None) -> Fitted | None:
