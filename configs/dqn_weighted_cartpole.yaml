@@ -11,7 +11,10 @@ model:
     dueling: true
     double: true
     lr: 0.001
-    n_step: 3
+    lr_end: 0.00005
+    lr_steps: 40000
+    gamma: 0.995
+    n_step: 10
     batch_size: 64
     updates_per_step: 0.25
     target_sync: 400

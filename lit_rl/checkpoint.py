@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from lit_rl.errors import UserError
 
 FORMAT_KEY = "lit_rl_format"
 FORMAT_VERSION = 1
+REPLAY_KEYS = ("training", "collector")  # in last.ckpt, and in a further rank's file
 
 
 def find_checkpoint(run: str | Path, prefer: tuple[str, ...] = ("best", "last")) -> Path:
@@ -28,7 +30,7 @@ def find_checkpoint(run: str | Path, prefer: tuple[str, ...] = ("best", "last"))
 
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
-    """Tensors are mapped, not read, so taking a policy from a large checkpoint is quick."""
+    """Replay is mapped, not read, so taking a policy from a large checkpoint is quick."""
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
     except (FileNotFoundError, PermissionError):
@@ -42,7 +44,8 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             f"{path} has format version {content[FORMAT_KEY]}, and this lit_rl reads version "
             f"{FORMAT_VERSION}. Upgrade lit_rl."
         )
-    return content
+    # The file stays in memory for as long as any tensor is mapped from it.
+    return {key: value if key in REPLAY_KEYS else deepcopy(value) for key, value in content.items()}
 
 
 def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:

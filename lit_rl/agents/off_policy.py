@@ -34,6 +34,7 @@ from lit_rl.replay.storage import Storage
 
 LOG_EVERY = 1000  # steps
 CALIBRATION_ROWS = 1000
+MAX_BATCH = 65_536
 DIVERGED = "The network's numbers are no longer finite. Lower model.lr, or check the rewards' size."
 
 
@@ -92,6 +93,7 @@ class OffPolicyAgent(LightningModule):
             "model", learning_starts=learning_starts, lr_end=lr_end, lr_steps=lr_steps
         )
         require_fraction("model", gamma=gamma)
+        require(batch_size <= MAX_BATCH, "model.batch_size", batch_size, f"at most {MAX_BATCH:,}")
         self.automatic_optimization = False  # one training step holds several updates
         self.env = env if isinstance(env, EnvConfig) else EnvConfig(env)
         self.envs: Envs | None = None

@@ -99,6 +99,8 @@ class Pretraining(BurstCallback):
             self._connect_to_log(agent)
         if source:
             start_from(agent, source)
+            if self.safeguard and not any(self._lengths):
+                self.safeguard.past_operator = source["steps"] > 0
         if self.phases:
             self._note_log(agent, resumed)
         elif agent.envs:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from copy import deepcopy
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -36,6 +35,7 @@ class Safeguard:
     saved = (
         "most_noise",
         "since",
+        "past_operator",
         "level",
         "scores",
         "squared_jumps",
@@ -51,6 +51,7 @@ class Safeguard:
         agent.replay_window = caution.settling_steps
         self.most_noise = agent.hparams.noise_scale
         self.least_noise = min(caution.first_noise, self.most_noise)
+        self.past_operator = False  # it has learned online, so the log would drag it back
         self.since = 0  # the step at which it last set out
         self.level: float | None = None  # the mean of the first episodes after the handover
         self.scores: list[float] = []  # of the latest episodes
@@ -70,8 +71,16 @@ class Safeguard:
         return self._settling(self.least_noise, self.most_noise)
 
     def loss(self, batch: Batch) -> Tensor:
-        """At first nearly all of a batch is the log, as a few noisy steps would be overfitted."""
-        count = round(len(batch.reward) * self._settling(1, self.caution.log_share))
+        """Until replay holds enough of this policy's own steps, they would be overfitted.
+
+        So at first nearly all of a batch is the log or, once past the operator, μ is held still.
+        """
+        share = self.caution.log_share
+        if self.past_operator:
+            self.agent.frozen = [self.agent.mu] if self._settling(1, 0) else []
+        else:
+            share = self._settling(1, share)
+        count = round(len(batch.reward) * share)
         rows = self.log.sample(count, self.agent.rng).to(self.agent.device)
         sharpness = self._settling(self.phase.sharpness, ONLINE_SHARPNESS)
         return self.phase.weighted_loss(self.agent, batch.overwrite(rows), sharpness)
@@ -101,6 +110,7 @@ class Safeguard:
         agent = self.agent
         agent.load_state_dict(self.best)
         agent.trainer.optimizers[0].state.clear()
+        self.past_operator = True
         # The noise itself may be what costs the returns; then the same would only happen again.
         self.most_noise = (self.least_noise + self.noise_scale()) / 2
         self.since, self.scores, self.weights = agent.steps, [], [self.best]
@@ -119,4 +129,4 @@ class Safeguard:
         return {name: getattr(self, name) for name in self.saved}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update(deepcopy(state))  # a copy lets go of the mapped checkpoint
+        vars(self).update({name: state[name] for name in self.saved})

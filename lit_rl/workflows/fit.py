@@ -21,7 +21,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from lit_rl.callbacks.figures import WeightPicture
 from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.records import Records
-from lit_rl.errors import UserError, require, require_positive
+from lit_rl.errors import UserError, require
 from lit_rl.experience.statistics import WINDOW
 from lit_rl.workflows.hardware import choose_devices, tune_process
 from lit_rl.workflows.run_folder import run_lock
@@ -68,7 +68,7 @@ def fit(args: list[str], started: float | None = None) -> Fitted | None:
     _quieten_lightning()
     settings = Settings(args)
     config, agent = settings.config_init, settings.model
-    require_positive("fit", threads=config.threads)
+    require(config.threads is None or config.threads > 0, "threads", config.threads, "above 0")
     with ExitStack() as stack:
         stack.callback(agent.disconnect)
         config.pretrain.connect(agent, config.init_from, settings.resumed)

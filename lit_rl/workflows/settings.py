@@ -28,7 +28,7 @@ class Settings(LightningCLI):
     """Parses and instantiates everything but the Trainer, which needs to know the agent first."""
 
     def __init__(self, args: list[str]) -> None:
-        self.resumed: dict[str, Any] | None = None  # the checkpoint, with its tensors only mapped
+        self.resumed: dict[str, Any] | None = None  # the checkpoint, without its replay
         super().__init__(
             OffPolicyAgent,
             args=args,
@@ -87,6 +87,8 @@ class Settings(LightningCLI):
             self.config = self._parse(parser, self._base(self.config, True), given)
         if self.config.get("model") is None:
             raise UserError(f"No model is set. Give --config a file, or one of: {shipped_names()}.")
+        seed = self.config.seed_everything
+        require(0 <= seed < 2**32, "seed_everything", seed, f"from 0 to {2**32 - 1}")
         self.config.name = self.config.name or (files[-1].stem if files else "run")
         for key in ("init_from", "pretrain.log"):  # so that the run resumes from any folder
             if self.config[key] and os.path.exists(self.config[key]):
@@ -101,6 +103,7 @@ class Settings(LightningCLI):
                     f"{self.resumed_path} holds a policy, not a run of `fit`. Resume from "
                     "last.ckpt, or start a new run from this one with --init_from."
                 )
+            del self.resumed["training"]
             return self.resumed["config"]
         if known.init_from and not has_config:
             source = read_checkpoint(find_checkpoint(known.init_from))

@@ -128,6 +128,9 @@ def test_method_e_improves_on_a_weak_operator(half_log):
     handover, last = (row["mean_return"] for row in rows(run, "evaluations"))
     assert handover == pytest.approx(-2, abs=0.2)  # the operator's own level
     assert last > -0.8
+    # Started again from there, it is not dragged back to the operator.
+    again = fit(f"{MACHINE} --init_from {run} --stop.steps 800 --evaluation.every 800")
+    assert min(row["mean_return"] for row in rows(again, "evaluations")) > -0.8
 
 
 class Sabotage(BurstCallback):

@@ -1,0 +1,51 @@
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from lit_rl.cli import main
+from lit_rl.workflows.config_files import dotted
+from lit_rl.workflows.settings import Settings
+from tests.driving import ROOT, finish, fit, rows, saved, start
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("model", ["WeightedDQN", "NAF"])
+def test_every_key_is_documented(model):
+    keys = {key.replace("init_args.", "") for key in dotted(Settings(["--model", model]).plain)}
+    page = (ROOT / "docs/configuration.md").read_text()
+    missing = {key for key in keys if f"`{key}`" not in page and not key.startswith("trainer.")}
+    assert missing == {"model.class_path"}
+
+
+def test_the_agent_in_the_manual_trains(monkeypatch):
+    Path("my_agents.py").write_text(blocks("architecture.md", "python")[0])
+    monkeypatch.syspath_prepend(".")
+    run = fit(
+        "--model my_agents.CautiousDQN --model.penalty 0.1 --env.id CartPole-v1 --stop.steps 1010"
+    )
+    assert saved(run)["hyper_parameters"]["penalty"] == 0.1
+    assert main(["evaluate", str(run)]) == 0
+
+
+def test_the_worked_example_runs_as_written_and_beats_its_operator():
+    shutil.copytree(
+        ROOT / "docs/example", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("tb_logs")
+    )
+    said = ""
+    for line in "".join(blocks("example.md", "sh")).replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line)
+        if program != "cd":
+            python = ("-m", "lit_rl") if program == "lit-rl" else ()
+            said += finish(start(shlex.join(arguments), python))[0]
+    operator = float(re.search(r"operator scores (-\d+\.\d)", said)[1])
+    scores = [row["mean_return"] for row in rows(Path("tb_logs/online/version_0"), "evaluations")]
+    assert "Verdict: better than the baselines" in said
+    assert min(scores) > 1.05 * operator
+    assert scores[-1] > 0.6 * operator
+    assert "['Level', 'Temperature', 'Demand'] -> ['Valve', 'Heater']" in said
