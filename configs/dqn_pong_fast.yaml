@@ -1,32 +1,32 @@
+# The recipe of dqn_weighted_pong_fast.yaml with uniform replay, and no A-network.
+# Another game: --env.id ALE/Breakout-v5 --env.actions null --stop.mean_return null --stop.steps 500000
 env:
   id: ALE/Pong-v5
   kwargs: {repeat_action_probability: 0.0, img_height: 52, img_width: 40, stack_num: 3}
-  crop_rows: [8, 48]
-  actions: [0, 2, 3]
+  crop_rows: [8, 48]  # the playing area, 40 × 40
+  actions: [0, 2, 3]  # stay, up, down
   life_loss_is_terminal: true
   num_envs: 16
 model:
-  class_path: WeightedDQN
+  class_path: DQN
   init_args:
     convolutions: [[16, 4, 3], [32, 3, 2]]
     hidden: [256]
     layer_norm: true
     subtract_background: true
     dueling: true
-    lr: 0.0007
+    lr: 0.0015
+    lr_end: 0.0002
+    lr_steps: 400000
     optimizer_args: {eps: 0.00015}
     n_step: 5
     batch_size: 64
     updates_per_step: 0.0625
     learning_starts: 4000
-    target_sync: 2000
-    epsilon_end: 0.005
-    epsilon_steps: 30000
-    predict: change
-    predictor_hidden: 32
-    predictor_pool: 4
-    exponent: 0.3
-    correction: 0.5
+    replay_size: 40000
+    target_sync: 1000
+    epsilon_end: 0.001
+    epsilon_steps: 15000
 stop:
   steps: 1000000
   mean_return: 18

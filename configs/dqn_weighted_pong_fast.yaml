@@ -1,8 +1,10 @@
+# Weighted DQN, tuned to win Pong in about two minutes on two cores. docs/dqn.md explains the recipe.
+# Another game: --env.id ALE/Breakout-v5 --env.actions null --stop.mean_return null --stop.steps 500000
 env:
   id: ALE/Pong-v5
   kwargs: {repeat_action_probability: 0.0, img_height: 52, img_width: 40, stack_num: 3}
-  crop_rows: [8, 48]
-  actions: [0, 2, 3]
+  crop_rows: [8, 48]  # the playing area, 40 × 40
+  actions: [0, 2, 3]  # stay, up, down
   life_loss_is_terminal: true
   num_envs: 16
 model:

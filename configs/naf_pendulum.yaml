@@ -8,6 +8,7 @@ model:
   init_args:
     hidden: [64, 64]
     gamma: 0.98
+    n_step: 3
     batch_size: 128
     learning_starts: 200
     noise_scale: 0.4

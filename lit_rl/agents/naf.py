@@ -126,13 +126,10 @@ class NAF(OffPolicyAgent):
 
     def loss(self, batch: Batch) -> Tensor:
         state = self.scaler(batch.obs)
-        wanted = self.mu(state)
-        best = F.hardtanh(wanted)  # or V would be the value of an action that cannot be taken
-        q = self.critic(state, self.scaled(batch.action).clamp_(-1, 1) - best)
+        q = self.critic.q(state, self.scaled(batch.action).clamp_(-1, 1), self.mu(state))
         loss = F.mse_loss(q, self.td_target(batch))
         self.track("loss/td", loss)
-        # Past a limit Q gives μ no gradient, so it is drawn back to where it has one.
-        return loss.add(F.mse_loss(wanted, best.detach()), alpha=0.1)
+        return loss
 
     def td_target(self, batch: Batch) -> Tensor:
         value = self.critic_target.value(self.scaler(batch.next_obs))

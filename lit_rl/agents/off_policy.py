@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
+from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
 from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint
@@ -28,6 +30,7 @@ from lit_rl.experience.collector import Collector
 from lit_rl.experience.exploration import linear
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
+from lit_rl.networks.adam import Adam
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import RecentSampler, Sampler
 from lit_rl.replay.storage import Storage
@@ -99,6 +102,7 @@ class OffPolicyAgent(LightningModule):
         self.envs: Envs | None = None
         self.objective: Callable[[Batch], Tensor] | None = None  # replaces `loss` while it is set
         self.frozen: list[nn.Module] = []
+        self.n_step = n_step
         self.replay_window: int | None = None  # replay only this many of the latest transitions
         self.phase: tuple[str, int, int] | None = None  # offline: name, updates done and planned
         self.calibrated = False  # scaling is fitted, and the policy acts
@@ -159,7 +163,7 @@ class OffPolicyAgent(LightningModule):
         if self.envs:
             settings = self.hparams
             self.storage = Storage(
-                settings.replay_size, self.envs.count, interface, settings.gamma, settings.n_step
+                settings.replay_size, self.envs.count, interface, settings.gamma, self.n_step
             )
 
     def disconnect(self) -> None:
@@ -196,12 +200,9 @@ class OffPolicyAgent(LightningModule):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         name, arguments = self.hparams.optimizer, self.hparams.optimizer_args or {}
-        kind = getattr(torch.optim, name, None)
+        kind: Any = Adam if name == "Adam" else getattr(torch.optim, name, None)
         known = isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)
         require(known, "model.optimizer", name, "a class in torch.optim, such as Adam or RMSprop")
-        assert kind is not None
-        if issubclass(kind, torch.optim.Adam):
-            arguments = {"fused": True} | arguments
         self._trained = [weight for weight in self.parameters() if weight.requires_grad]
         try:
             return kind(self._trained, lr=self.hparams.lr, **arguments)
@@ -223,6 +224,19 @@ class OffPolicyAgent(LightningModule):
 
     def on_train_start(self) -> None:
         self._logged_at = self.steps, time.monotonic()
+        # Lightning's backward costs 5% of a small update, and often has nothing to add to torch's.
+        trainer: Any = self.trainer
+        hooks = ("on_before_backward", "on_after_backward", "backward")
+        hooked = any(
+            is_overridden(hook, own)
+            for hook in hooks
+            for own in (self, *trainer.callbacks)
+            if hasattr(own, hook)
+        )
+        plain = (
+            isinstance(trainer.strategy, SingleDeviceStrategy) and trainer.precision == "32-true"
+        )
+        self._backward = Tensor.backward if plain and not hooked else self.manual_backward
 
     def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:
         burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
@@ -239,7 +253,7 @@ class OffPolicyAgent(LightningModule):
                 loss = loss + 0 * sum(weight.sum() for weight in self._trained)
             for weight in self._trained:
                 weight.grad = None
-            self.manual_backward(loss)
+            self._backward(loss)
             optimizer.step()
             self.after_update()
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update

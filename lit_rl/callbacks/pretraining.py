@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from lightning import Trainer
 from torch.utils.tensorboard import SummaryWriter
@@ -141,6 +141,10 @@ class Pretraining(BurstCallback):
                 f"{log.source} has no rewards, so only pretrain.method A can learn from it. "
                 "A spec can work out a reward from the columns."
             )
+        safeguarded = isinstance(self.phases[-1], Improve)
+        if safeguarded:
+            # Old actions would hold μ where it was, and later noise would blur an action's merit.
+            agent.replay_window, agent.n_step = self.caution.settling_steps, 1
         agent.connect(None if agent.env.id else operator_data.interface_of(log))
         if agent.env.id:
             operator_data.check_columns(log, agent.interface, agent.env.id)
@@ -150,8 +154,11 @@ class Pretraining(BurstCallback):
         self._train, held_out = log.split()
         self.replay = LogReplay(self._train, agent.hparams.gamma)
         self.held_out = LogReplay(held_out, agent.hparams.gamma).spread(HELD_OUT_ROWS)
-        if isinstance(self.phases[-1], Improve):
-            self.safeguard = Safeguard(agent, self.phases[-1], self.replay, self.caution)
+        if safeguarded:
+            returns = self._train.episode_returns()
+            self.safeguard = Safeguard(
+                agent, cast(Improve, self.phases[-1]), self.replay, returns, self.caution
+            )
 
     def _note_log(self, agent: OffPolicyAgent, resumed: Any) -> None:
         """Save with the policy what it was trained on, so that it is judged on other data."""

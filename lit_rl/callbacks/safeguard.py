@@ -5,6 +5,7 @@ import math
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 from lit_rl.agents.naf import NAF
@@ -45,15 +46,16 @@ class Safeguard:
         "best",
     )
 
-    def __init__(self, agent: NAF, phase: Improve, log: LogReplay, caution: Caution) -> None:
+    def __init__(
+        self, agent: NAF, phase: Improve, log: LogReplay, log_returns: np.ndarray, caution: Caution
+    ) -> None:
         self.agent, self.phase, self.log, self.caution = agent, phase, log, caution
-        # Cloning old actions would hold the policy where it used to be.
-        agent.replay_window = caution.settling_steps
+        self.log_returns = log_returns
         self.most_noise = agent.hparams.noise_scale
         self.least_noise = min(caution.first_noise, self.most_noise)
         self.past_operator = False  # it has learned online, so the log would drag it back
         self.since = 0  # the step at which it last set out
-        self.level: float | None = None  # the mean of the first episodes after the handover
+        self.level: float | None = None  # the return at the handover
         self.scores: list[float] = []  # of the latest episodes
         self.squared_jumps, self.jumps = 0.0, 0  # from one score to the next
         self.weights: list[dict[str, Tensor]] = []  # before each of those episodes, and now
@@ -96,7 +98,7 @@ class Safeguard:
                 continue
             recent = fmean(self.scores)
             if self.level is None:
-                self.level = recent
+                self.level = self._handover_level(recent)
             if recent > self.best_score:
                 self.best_score, self.best = recent, self.weights[0]
             # Jumps between neighbours measure the scatter, and not a trend or the fall itself.
@@ -105,6 +107,14 @@ class Safeguard:
             if recent < self.level - margin:
                 self._turn_back(recent)
                 return
+
+    def _handover_level(self, first: float) -> float:
+        """A few episodes may be lucky, so the log's many are taken if the two agree."""
+        returns = self.log_returns
+        if len(returns) > WINDOW and not self.past_operator:
+            if abs(first - returns.mean()) < STANDARD_ERRORS * returns.std() / math.sqrt(WINDOW):
+                return float(returns.mean())
+        return first
 
     def _turn_back(self, recent: float) -> None:
         agent = self.agent

@@ -1,56 +1,24 @@
 """From a raw observation to features."""
 
-import platform
 from collections.abc import Sequence
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.errors import require
+from lit_rl.networks.mlp import MLP
 from lit_rl.networks.scaler import Scaler, VectorScaler
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 NATURE_LEAST_SIDE = 36
 PIXEL_FLOOR = 8 / 255  # of the range: keeps a pixel that has hardly moved from being blown up
-WIDE = 50_000  # weights
-ONEDNN_PAYS = 3_000_000  # multiplications; below this, converting the input costs more
-HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
-
-
-class WideLinear(nn.Linear):
-    """A linear layer that runs on oneDNN. The default, MKL, is half as fast on AMD processors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        pays = (
-            len(input) * self.weight.numel() >= ONEDNN_PAYS
-            if not torch.compiler.is_compiling()
-            else False
-        )
-        if pays and input.is_cpu and HAS_ONEDNN and not torch.is_autocast_enabled("cpu"):
-            return super().forward(input.to_mkldnn()).to_dense()
-        return super().forward(input)
-
-
-def mlp(sizes: Sequence[int], layer_norm: bool, outputs: int | None = None) -> nn.Sequential:
-    """Hidden layers through `sizes`, then a linear layer if there are `outputs`."""
-    layers: list[nn.Module] = []
-    for before, after in pairwise(sizes):
-        layers += [_linear(before, after), *[nn.LayerNorm(after)] * layer_norm, nn.ReLU(True)]
-    if outputs is not None:
-        layers.append(_linear(sizes[-1], outputs))
-    return nn.Sequential(*layers)
-
-
-def _linear(inputs: int, outputs: int) -> nn.Linear:
-    return (WideLinear if inputs * outputs >= WIDE else nn.Linear)(inputs, outputs)
 
 
 class VectorEncoder(nn.Module):
     def __init__(self, size: int, hidden: Sequence[int], layer_norm: bool) -> None:
         super().__init__()
         self.scaler = VectorScaler((size,))
-        self.layers = mlp([size, *hidden], layer_norm)
+        self.layers = MLP([size, *hidden], layer_norm)
         self.size = hidden[-1]
 
     def fit(self, obs: Tensor) -> None:

@@ -4,56 +4,65 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from lit_rl.networks.encoders import mlp
+from lit_rl.networks.mlp import MLP
 
-LEAST_DIAGONAL = 1e-4  # softplus alone underflows to zero
+LEAST_DIAGONAL = -20.0  # before softplus, which would otherwise underflow to zero
 
 
-class Actor(nn.Module):
+class Actor(MLP):
     """μ(s), in units of half the action's range about its middle. It starts near the middle."""
 
     def __init__(self, sizes: Sequence[int], actions: int, layer_norm: bool) -> None:
-        super().__init__()
-        self.layers = mlp(sizes, layer_norm, outputs=actions)
+        super().__init__(sizes, layer_norm, outputs=actions)
         self.rescale(torch.full((actions,), 0.1), torch.zeros(actions))
 
     @torch.no_grad()
     def rescale(self, factor: Tensor, shift: Tensor) -> None:
         """From now on give `factor * μ(s) + shift`."""
-        weight, bias = self.layers[-1].parameters()
+        weight, bias = self._last
         weight.mul_(factor.unsqueeze(1))
         bias.mul_(factor).add_(shift)
 
-    def forward(self, state: Tensor) -> Tensor:
-        return self.layers(state).float()
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x).float()
 
 
-class Critic(nn.Module):
+class Critic(MLP):
     """V(s), and the lower-triangular L(s) whose L Lᵀ is P(s)."""
 
     rows: Tensor
     columns: Tensor
 
     def __init__(self, sizes: Sequence[int], actions: int, layer_norm: bool) -> None:
-        super().__init__()
         rows, columns = torch.tril_indices(actions, actions, offset=-1)
+        widths = [1, actions, len(rows)]  # V, L's diagonal, L below it
+        super().__init__(sizes, layer_norm, outputs=sum(widths))
+        self.widths = widths
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("columns", columns, persistent=False)
-        self.widths = [1, actions, len(rows)]  # V, L's diagonal, L below it
-        self.layers = mlp(sizes, layer_norm, outputs=sum(self.widths))
 
     def value(self, state: Tensor) -> Tensor:
-        return self.layers(state)[:, 0].float()
+        return self.forward(state).select(1, 0).float()
 
-    def forward(self, state: Tensor, offset: Tensor) -> Tensor:
-        """Q of the action that lies `offset` from μ(s)."""
-        value, diagonal, below = self.layers(state).float().split_with_sizes(self.widths, 1)
-        # Lᵀ (a − μ), without ever building L.
-        stretched = (F.softplus(diagonal) + LEAST_DIAGONAL) * offset
-        if self.widths[2]:
-            stretched = stretched.index_add(
-                1, self.columns, below * offset.index_select(1, self.rows)
-            )
-        return torch.addcmul(value / self.widths[1], stretched, stretched, value=-0.5).sum(1)
+    def q(self, state: Tensor, action: Tensor, mu: Tensor) -> Tensor:
+        """Q(s, a), where the action's limits are ±1.
+
+        μ may lie past a limit, which is how a parabola says "the more the better". V is then the
+        value at the limit, so that targets never count on an action that cannot be taken.
+        """
+        value, diagonal, below = self.forward(state).float().split_with_sizes(self.widths, 1)
+        diagonal = F.softplus(diagonal.clamp(min=LEAST_DIAGONAL))
+
+        def stretch(offset: Tensor) -> Tensor:
+            """Lᵀ offset, without ever building L."""
+            if not self.widths[2]:
+                return diagonal * offset
+            rest = below * offset.index_select(1, self.rows)
+            return (diagonal * offset).index_add(1, self.columns, rest)
+
+        # |Lᵀ(a − μ)|² − |Lᵀ(best − μ)|², as the product of their difference and their sum.
+        best = mu.detach().clamp(-1, 1)
+        shortfall = stretch(action - best) * stretch((action + best).sub(mu, alpha=2))
+        return value.squeeze(1).sub(shortfall.sum(1), alpha=0.5)

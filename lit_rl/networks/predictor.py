@@ -5,7 +5,7 @@ import math
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_rl.networks.encoders import mlp
+from lit_rl.networks.mlp import MLP
 
 
 class NextStatePredictor(nn.Module):
@@ -17,7 +17,7 @@ class NextStatePredictor(nn.Module):
         if pool > 1:
             shape = (shape[0] // pool, shape[1] // pool)
         self.size = math.prod(shape)
-        self.layers = mlp([features, hidden, hidden], layer_norm=False, outputs=self.size)
+        self.layers = MLP([features, hidden, hidden], layer_norm=False, outputs=self.size)
 
     def coarsen(self, state: Tensor) -> Tensor:
         """A true state in the form that is predicted, [batch, size]."""

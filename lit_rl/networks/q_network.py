@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lit_rl.networks.encoders import ImageEncoder, VectorEncoder, mlp
+from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
+from lit_rl.networks.mlp import MLP
 
 
 class QNetwork(nn.Module):
@@ -22,7 +23,7 @@ class QNetwork(nn.Module):
         super().__init__()
         self.encode = encode
         sizes = [encode.size, *hidden]
-        self.hidden = mlp(sizes, layer_norm)
+        self.hidden = MLP(sizes, layer_norm)
         self.last = nn.Linear(sizes[-1], actions + dueling)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)

@@ -32,4 +32,4 @@ class VectorScaler(Scaler):
     """Also tames readings far outside those it was fitted to, without losing their order."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).asinh_()
+        return (x - self.shift).mul_(self.scale).asinh_()

@@ -63,7 +63,7 @@ def test_importance_correction_weighs_the_loss_but_not_the_new_priorities():
 
 def test_the_weight_is_the_summed_squared_error_of_the_next_state():
     agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, n_step=3)
-    for weight in agent.predictor.layers[-1].parameters():
+    for weight in agent.predictor.layers.last.parameters():
         torch.nn.init.zeros_(weight)
     agent.loss(batch)
     agent.sampler.settle()
@@ -75,7 +75,7 @@ def test_the_weight_is_the_summed_squared_error_of_the_next_state():
 def test_the_prediction_trains_the_trunk_only_if_asked(share, reaches):
     agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, trunk_gradient=share)
     agent.next_state_error(agent.q.encode(batch.obs), batch).sum().backward()
-    assert (agent.q.encode.layers[0].weight.grad is not None) == reaches
+    assert (agent.q.encode.layers.hidden[0].weight.grad is not None) == reaches
 
 
 def test_targets_are_float32_under_mixed_precision():

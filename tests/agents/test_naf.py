@@ -14,7 +14,7 @@ MACHINE = "tests.toys:Machine-v0"
 
 
 def constant(head, outputs):
-    last = head.layers[-1]
+    last = head.last
     with torch.no_grad():
         last.weight.zero_()
         last.bias.copy_(torch.tensor(outputs))
@@ -22,17 +22,25 @@ def constant(head, outputs):
 
 
 def softplus_of(value):
-    return math.log(math.expm1(value - 1e-4))
+    return math.log(math.expm1(value))
 
 
 def test_the_advantage_uses_the_full_cholesky_factor():
     critic = constant(Critic([1, 4], 2, False), [5, softplus_of(1), softplus_of(3), 2])
-    assert critic(torch.zeros(1, 1), torch.ones(1, 2)).item() == pytest.approx(5 - 9)
+    assert critic.q(torch.zeros(1, 1), torch.ones(1, 2), torch.zeros(1, 2)).item() == pytest.approx(
+        5 - 9
+    )
+
+
+def test_with_mu_past_a_limit_the_value_is_that_at_the_limit():
+    critic = constant(Critic([1, 4], 1, False), [5, softplus_of(1)])
+    q = critic.q(torch.zeros(2, 1), torch.tensor([[1.0], [0.0]]), torch.full((2, 1), 3.0))
+    assert q.tolist() == pytest.approx([5, 5 - (3**2 - 2**2) / 2])
 
 
 def test_a_very_negative_raw_diagonal_is_still_positive():
     critic = constant(Critic([1, 4], 1, False), [0.0, -200.0])
-    assert critic(torch.zeros(1, 1), torch.ones(1, 1)).item() < 0
+    assert critic.q(torch.zeros(1, 1), torch.ones(1, 1), torch.zeros(1, 1)).item() < 0
 
 
 def test_targets_bootstrap_through_a_time_limit_in_float32():

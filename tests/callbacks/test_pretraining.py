@@ -61,7 +61,7 @@ def test_c_is_a_and_then_b(half_log):
     a, c = stages(half_log, method="A"), stages(half_log, method="C")
     composed = stages(half_log, phases=[Clone(), OfflineQ()])
     assert moved(a[1], c[1]) == moved(composed[2], c[2]) == set()
-    assert torch.equal(c[1]["mu.layers.0.weight"], c[1]["mu_target.layers.0.weight"])
+    assert torch.equal(c[1]["mu.hidden.0.weight"], c[1]["mu_target.hidden.0.weight"])
 
 
 def test_momentum_does_not_move_a_head_that_is_frozen_later(half_log):
