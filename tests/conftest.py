@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from lit_rl.logs import write_log
 
@@ -7,6 +8,8 @@ from lit_rl.logs import write_log
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    yield
+    torch.set_flush_denormal(False)  # `fit` turns it on, and Hypothesis cannot work with it
 
 
 @pytest.fixture(scope="session")

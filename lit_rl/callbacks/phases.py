@@ -7,6 +7,8 @@ from lit_rl.agents.naf import NAF
 from lit_rl.errors import require_not_negative
 from lit_rl.replay.batch import Batch
 
+FULL_VARIETY = 0.1  # of half an action's range
+
 
 class Phase:
     """A number of updates on the log (default: `pretrain.updates`), with one loss."""
@@ -66,22 +68,24 @@ class Improve(Phase):
     the data says nothing about, which is where the paper's methods lose what they cloned.
     """
 
-    def __init__(self, updates: int | None = None, sharpness: float = 0.5) -> None:
-        super().__init__(updates)
-        self.sharpness = sharpness
-
-    def loss(self, agent: NAF, batch: Batch) -> Tensor:
-        return self.weighted_loss(agent, batch, self.sharpness)
-
-    @staticmethod
-    def weighted_loss(agent: NAF, batch: Batch, sharpness: float) -> Tensor:
+    def loss(self, agent: NAF, batch: Batch, sharpness: float | None = None) -> Tensor:
         state, target = agent.scaler(batch.obs), agent.td_target(batch)
-        error = target - agent.critic.value(state)
-        value_loss = batch.mean(error * error)
-        advantage = error.detach() if batch.weight is None else error.detach() * batch.weight
+        value_error = target - agent.critic.value(state)
+        action_error = agent.action_error(state, batch.action)
+        advantage = value_error.detach()
+        if batch.weight is not None:
+            advantage = advantage * batch.weight
+        advantage = advantage / (advantage.std(correction=0) + 1e-8)
+        if sharpness is None:
+            # An operator who always does the same shows nothing better, and the advantages are
+            # then only V's own errors. The median overlooks where μ merely misses a sudden switch.
+            variety = action_error.detach().median().sqrt()
+            advantage = advantage * (variety / FULL_VARIETY).clamp(max=1).square()
+        else:
+            advantage = advantage * sharpness
         # From 0 to 2. Exponential weights drop whole regions of states wherever V is a little off.
-        weight = 1 + torch.tanh(advantage * (sharpness / (advantage.std(correction=0) + 1e-8)))
-        clone_loss = (weight * agent.action_error(state, batch.action)).mean()
+        clone_loss = ((1 + advantage.tanh()) * action_error).mean()
+        value_loss = batch.mean(value_error * value_error)
         agent.track("loss/value", value_loss)
         agent.track("loss/clone", clone_loss)
         return value_loss + clone_loss

@@ -206,7 +206,8 @@ class Pretraining(BurstCallback):
     def _enter_phase(self, agent: NAF) -> None:
         if position := self._position():
             number, into = position
-            phase = self.phases[number]
+            self._running = phase = self.phases[number]
+            self._running_until = sum(self._lengths[: number + 1])
             agent.phase = f"{number + 1}. {type(phase).__name__}", into, self._lengths[number]
             agent.objective, agent.frozen = partial(phase.loss, agent), phase.frozen(agent)
             return
@@ -233,11 +234,9 @@ class Pretraining(BurstCallback):
             if self.safeguard:
                 self.safeguard.watch(burst.episodes)
             return
-        name = agent.phase[0]
-        number = int(name.split(".")[0]) - 1
-        self._log_phase(agent, name, self.phases[number])
-        if (self._position() or (None,))[0] != number:
-            self.phases[number].finish(agent)
+        self._log_phase(agent, agent.phase[0], self._running)
+        if self.done == self._running_until:
+            self._running.finish(agent)
             agent.trainer.optimizers[0].state.clear()  # the momentum was the old loss's
         self._enter_phase(agent)
 

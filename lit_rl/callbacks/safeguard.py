@@ -19,8 +19,7 @@ WINDOW = 5  # training episodes that a policy is judged by
 # A fall is clear when it is larger than both of these.
 STANDARD_ERRORS = 3
 SHARE_OF_LEVEL = 0.1
-# Online, noise shows what an action changes. In a log much of an advantage is V's own error.
-ONLINE_SHARPNESS = 3.0
+SHARPNESS = 3.0  # of the weights, once noise shows what an action changes
 logger = logging.getLogger(__name__)
 
 
@@ -84,8 +83,8 @@ class Safeguard:
             share = self._settling(1, share)
         count = round(len(batch.reward) * share)
         rows = self.log.sample(count, self.agent.rng).to(self.agent.device)
-        sharpness = self._settling(self.phase.sharpness, ONLINE_SHARPNESS)
-        return self.phase.weighted_loss(self.agent, batch.overwrite(rows), sharpness)
+        sharpness = self._settling(0, SHARPNESS)
+        return self.phase.loss(self.agent, batch.overwrite(rows), sharpness)
 
     def watch(self, episodes: list[Episode]) -> None:
         for episode in episodes:
@@ -111,10 +110,10 @@ class Safeguard:
     def _handover_level(self, first: float) -> float:
         """A few episodes may be lucky, so the log's many are taken if the two agree."""
         returns = self.log_returns
-        if len(returns) > WINDOW and not self.past_operator:
-            if abs(first - returns.mean()) < STANDARD_ERRORS * returns.std() / math.sqrt(WINDOW):
-                return float(returns.mean())
-        return first
+        if self.past_operator or len(returns) <= WINDOW:
+            return first
+        agree = abs(first - returns.mean()) < STANDARD_ERRORS * returns.std() / math.sqrt(WINDOW)
+        return float(returns.mean()) if agree else first
 
     def _turn_back(self, recent: float) -> None:
         agent = self.agent

@@ -5,6 +5,7 @@ import os
 import shlex
 import shutil
 import sys
+import threading
 import warnings
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
@@ -82,7 +83,10 @@ def fit(args: list[str], started: float | None = None) -> Fitted | None:
             folder = _choose_folder(settings)
             stack.enter_context(_hold(folder))
         trainer.loggers = [_open_tensorboard(folder, settings), *trainer.loggers]
-        trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
+        try:
+            trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
+        except OSError as error:
+            raise UserError(f"{folder}: {error}. Any earlier save is whole.") from error
     if not trainer.is_global_zero:
         return None
     log = None if agent.envs else config.pretrain.log_path
@@ -150,10 +154,17 @@ def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
     )
 
 
+def _unless_tensorboards(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer raises a failed write again in the main thread, where it is reported."""
+    if not type(failure.thread).__module__.startswith("tensorboard."):
+        threading.__excepthook__(failure)
+
+
 def _quieten_lightning() -> None:
     """Its notes and tips are about supervised training, and would bury ours."""
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    threading.excepthook = _unless_tensorboards
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
     warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
     warnings.filterwarnings("ignore", message=".*`IterableDataset` has `__len__`")

@@ -133,6 +133,15 @@ def test_method_e_improves_on_a_weak_operator(half_log):
     assert min(row["mean_return"] for row in rows(again, "evaluations")) > -0.8
 
 
+def test_offline_method_e_prefers_the_better_of_an_operators_habits(half_log):
+    action = pl.when(pl.col("episode") % 2 == 0).then(0.8).otherwise(-0.8)
+    pl.read_csv(half_log).with_columns(action_0=action, reward=action).write_csv("habits.csv")
+    command = "--config naf_offline --pretrain.log habits.csv --pretrain.updates 500"
+    cloned, improved = (load_policy(fit(f"{command} --pretrain.method {m}"))(STATES) for m in "AE")
+    assert cloned.mean() == pytest.approx(0, abs=0.15)
+    assert improved.mean() == pytest.approx(0.8 * np.tanh(1), abs=0.15)
+
+
 class Sabotage(BurstCallback):
     def after_burst(self, agent, burst):
         if burst.episodes and agent.statistics.count == 10:
