@@ -24,6 +24,7 @@ def start(command: str) -> multiprocessing.process.BaseProcess:
 
 def main(folder: Path) -> None:
     random.seed(0)
+    torch.set_num_threads(1)  # a forked child would wait for threads that it does not have
     start(f"{RUN} --folder {folder}/killed --stop.steps 2").join()
     checkpoints, mid_save = folder / "killed/checkpoints", 0
     for _ in range(KILLS):
@@ -32,7 +33,7 @@ def main(folder: Path) -> None:
         process = start(
             f"--ckpt_path {folder}/killed --stop.steps null --saving.every_seconds 0.02"
         )
-        time.sleep(random.uniform(0.5, 4))
+        time.sleep(random.uniform(0.3, 2.5))
         assert process.is_alive(), "it did not resume"
         process.kill()
         process.join()

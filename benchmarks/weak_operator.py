@@ -1,4 +1,4 @@
-"""Writes weak.npz: 150 Pendulum episodes of a fixed rule that pumps with a quarter of the torque."""
+"""Writes weak.npz: 150 Pendulum episodes of a fixed rule that pumps with little torque."""
 
 import gymnasium as gym
 import numpy as np

@@ -7,7 +7,6 @@ model:
     gamma: 0.98
     n_step: 3
     batch_size: 128
-    learning_starts: 200
     noise_scale: 0.4
 stop:
   steps: 0

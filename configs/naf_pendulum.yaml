@@ -10,7 +10,6 @@ model:
     gamma: 0.98
     n_step: 3
     batch_size: 128
-    learning_starts: 200
     noise_scale: 0.4
 evaluation:
   every: 1000

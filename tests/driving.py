@@ -15,7 +15,10 @@ from lit_rl.callbacks.stopping import Stop
 from lit_rl.workflows.fit import fit as fit_workflow
 
 ROOT = Path(__file__).parents[1]
-MACHINE = "--config naf_pendulum --env.id tests.toys:Machine-v0 --evaluation.every 0"
+MACHINE = (
+    "--config naf_pendulum --env.id tests.toys:Machine-v0 --evaluation.every 0 "
+    "--model.learning_starts 200"
+)
 
 
 def fit(command):

@@ -1,6 +1,5 @@
 """What is done with an operator's log before going online, and the paper's methods made of it."""
 
-import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.naf import NAF

@@ -1,0 +1,46 @@
+"""Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 25,000 steps.
+
+python benchmarks/pong_win.py [--config dqn_weighted_pong_fast] [--seeds 101 102 103]
+"""
+
+import argparse
+import csv
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+from versus import GROUPS, measure
+
+
+def lit_rl(*arguments: object) -> dict:
+    command = [sys.executable, "-m", "lit_rl", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", default="dqn_weighted_pong_fast")
+    parser.add_argument("--seeds", nargs="+", default=[101, 102, 103])
+    options = parser.parse_args()
+    rate = max(measure(sys.executable, "pong", case) for case in GROUPS["pong"] if "peer" in case)
+    print(f"SB3 at its best: {rate:.0f} steps/s, so {25_000 / rate:.0f} s", flush=True)
+    times = []
+    for seed in options.seeds:
+        run = lit_rl("fit", "--config", options.config, "--seed_everything", seed)
+        with Path(run["folder"], "episodes.csv").open() as file:
+            seconds = float(list(csv.DictReader(file))[-1]["seconds"])
+        times.append(seconds if run["mean_return"] >= 18 else float("inf"))
+        played = lit_rl("evaluate", run["folder"], "--episodes", 30)
+        print(
+            f"seed {seed}: {run['mean_return']:.1f} after {run['steps']:,} steps and "
+            f"{seconds:.0f} s; {played['mean_return']:.1f} ± "
+            f"{statistics.pstdev(played['returns']):.1f} in 30 new games",
+            flush=True,
+        )
+    print(f"Median: the time of {statistics.median(times) * rate:,.0f} SB3 steps")
+
+
+if __name__ == "__main__":
+    main()
