@@ -99,6 +99,7 @@ def test_collect_keeps_good_episodes_and_gives_up_on_an_impossible_return(capsys
     ("command", "cause"),
     [
         ("fit", "No model is set"),
+        ("fit --model.lr 0.1", "model.class_path is not set"),
         ("fit --config nothing", "nothing is neither a file nor a shipped config"),
         (f"{CARTPOLE} --model.lrr 1", "lrr"),
         (f"{CARTPOLE} --stop.stepz 1", "stepz"),

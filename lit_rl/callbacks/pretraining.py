@@ -83,7 +83,11 @@ class Pretraining(BurstCallback):
         self._connected = True
         source = None
         if resumed:
-            self.load_state_dict(resumed["callbacks"][self.state_key])
+            # With init_from, the plan came from that run and is not in the config.
+            self.method, log, self.records, self.updates = resumed["callbacks"][self.state_key][
+                "plan"
+            ]
+            self.log_path = self.log_path or log
         elif init_from:
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
@@ -269,6 +273,5 @@ class Pretraining(BurstCallback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.done = state_dict["done"]
-        self.method, self.log_path, self.records, self.updates = state_dict["plan"]
         if self.safeguard:
             self.safeguard.load_state_dict(state_dict["safeguard"])

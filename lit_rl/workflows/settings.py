@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 from typing import Any
 
 import yaml
@@ -19,8 +20,19 @@ from lit_rl.envs.config import EnvConfig
 from lit_rl.errors import UserError, require
 from lit_rl.workflows.config_files import dotted, find_config, shipped_names
 
-# What may differ from the run that is being resumed.
-FREE_ON_RESUME = ("name", "ckpt_path", "threads", "stop", "evaluation", "saving", "trainer")
+# What may differ from the run that is being resumed. A log may move; its contents are checked.
+FREE_ON_RESUME = {
+    "name",
+    "ckpt_path",
+    "threads",
+    "stop",
+    "evaluation",
+    "saving",
+    "trainer",
+    "pretrain.log",
+}
+# Lines of jsonargparse's messages that speak of Python's types, and bury the cause.
+TYPE_NOISE = re.compile(r"Union subtypes|^\s*(Subtypes|Errors|Given value)|class 'NoneType'")
 PRECISIONS = ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed")
 
 
@@ -87,6 +99,8 @@ class Settings(LightningCLI):
             self.config = self._parse(parser, self._base(self.config, True), given)
         if self.config.get("model") is None:
             raise UserError(f"No model is set. Give --config a file, or one of: {shipped_names()}.")
+        if self.config.model.class_path.endswith(".OffPolicyAgent"):
+            raise UserError("model.class_path is not set. Name DQN, WeightedDQN, NAF or your own.")
         seed = self.config.seed_everything
         require(0 <= seed < 2**32, "seed_everything", seed, f"from 0 to {2**32 - 1}")
         self.config.name = self.config.name or (files[-1].stem if files else "run")
@@ -115,8 +129,13 @@ class Settings(LightningCLI):
     def _parse(parser: LightningArgumentParser, base: dict[str, Any], args: list[str]) -> Any:
         try:
             return parser.parse_args([f"--config={json.dumps(base)}"] * bool(base) + args)
-        except argparse.ArgumentError as error:
-            raise UserError(str(error)) from error
+        except (argparse.ArgumentError, UnicodeError) as error:
+            lines = [
+                line.strip(" -") for line in str(error).splitlines() if not TYPE_NOISE.search(line)
+            ]
+            files = [arg.removeprefix("--config=") for arg in args if arg.startswith("--config=")]
+            where = f" (reading {', '.join(files)} and the command line)" if files else ""
+            raise UserError(" ".join(filter(None, lines)) + where) from error
 
     def before_instantiate_classes(self) -> None:
         self.plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
@@ -132,10 +151,12 @@ class Settings(LightningCLI):
             require(
                 trainer[key] in unused, f"trainer.{key}", trainer[key], f"left out: use {instead}"
             )
+        copies = re.search("spawn|fork|notebook", str(trainer["strategy"]))  # envs cannot be copied
+        require(not copies, "trainer.strategy", trainer["strategy"], "auto or ddp")
         if self.resumed:
             saved, now = dotted(self.resumed["config"]), dotted(self.plain)
             for key in (*saved, *(key for key in now if key.startswith("env.kwargs"))):
-                if key.split(".")[0] not in FREE_ON_RESUME and saved.get(key) != now.get(key):
+                if not {key, key.split(".")[0]} & FREE_ON_RESUME and saved.get(key) != now.get(key):
                     raise UserError(
                         f"{key.replace('init_args.', '')} is {now.get(key)!r}, but the run being "
                         f"resumed has {saved.get(key)!r}. "
