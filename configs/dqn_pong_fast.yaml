@@ -25,8 +25,12 @@ model:
     learning_starts: 4000
     replay_size: 40000
     target_sync: 1000
-    epsilon_end: 0.001
+    epsilon_end: 0.0001
     epsilon_steps: 15000
+    longest_hold: 100
+evaluation:
+  episodes: 20
 stop:
   steps: 1000000
   mean_return: 18
+  confirm: true  # and only once the frozen policy scores it too

@@ -7,6 +7,7 @@ import pytest
 
 from lit_rl import read_log
 from lit_rl.cli import main
+from lit_rl.experience.rollouts import Played
 from lit_rl.workflows.config_files import CONFIGS
 from lit_rl.workflows.settings import Settings
 from tests.driving import MACHINE, curves, finish, fit, moved, rows, saved, start
@@ -53,6 +54,14 @@ def test_a_run_leaves_its_records_and_can_be_repeated_from_its_config(capsys):
 @pytest.mark.parametrize(("stop", "episodes"), [("episodes 7", 7), ("mean_return 3", 20)])
 def test_stopping_is_exact(stop, episodes):
     assert len(rows(fit(f"--model DQN --env.id tests.toys:Counter-v0 --stop.{stop}"))) == episodes
+
+
+def test_a_return_that_the_frozen_policy_misses_does_not_stop_the_run(monkeypatch):
+    scores = iter([2, 2.5, 3])
+    monkeypatch.setattr("lit_rl.callbacks.evaluation.play", lambda *_: [Played(next(scores), [])])
+    run = fit("--model DQN --env.id tests.toys:Counter-v0 --stop.mean_return 3 --stop.confirm true")
+    assert [row["steps"] for row in rows(run, "evaluations")] == [60, 75, 90]
+    assert saved(run, "best")["steps"] == saved(run)["steps"] == 90
 
 
 def test_each_episode_depends_on_its_own_seed_alone(capsys):

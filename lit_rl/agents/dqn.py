@@ -18,7 +18,7 @@ from lit_rl.errors import (
     require_not_negative,
     require_positive,
 )
-from lit_rl.experience.exploration import linear
+from lit_rl.experience.exploration import RandomActions, linear
 from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
 from lit_rl.networks.q_network import QNetwork
 from lit_rl.replay.batch import Batch
@@ -41,6 +41,7 @@ class DQN(OffPolicyAgent):
         epsilon_start: The first chance of a random action.
         epsilon_end: The last chance of a random action.
         epsilon_steps: Steps from the first to the last.
+        longest_hold: Until then, a random action may be held for up to this many steps.
         clip_rewards: Learn from rewards cut to ±1. Default: on Atari only.
         sampler: What sets a transition's chance of being replayed.
         exponent: The chance is in proportion to the error to this power.
@@ -63,6 +64,7 @@ class DQN(OffPolicyAgent):
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
         epsilon_steps: int = 10_000,
+        longest_hold: int = 1,
         clip_rewards: bool | None = None,
         sampler: SamplerName = "uniform",
         exponent: float = 1.0,
@@ -72,7 +74,7 @@ class DQN(OffPolicyAgent):
         super().__init__(*args, **kwargs)
         require(hidden is None or min(hidden, default=0) > 0, "model.hidden", hidden, "layer sizes")
         require(sampler in self.samplers, "model.sampler", sampler, f"one of {self.samplers}")
-        require_positive("model", target_sync=target_sync)
+        require_positive("model", target_sync=target_sync, longest_hold=longest_hold)
         require_not_negative("model", epsilon_steps=epsilon_steps, exponent=exponent)
         require_fraction(
             "model", epsilon_start=epsilon_start, epsilon_end=epsilon_end, correction=correction
@@ -99,6 +101,7 @@ class DQN(OffPolicyAgent):
         self.q = QNetwork(encoder, hidden, actions, settings.layer_norm, settings.dueling)
         self.target = deepcopy(self.q).requires_grad_(False)
         self.register_buffer("choices", torch.tensor(interface.choices), persistent=False)
+        self.random = RandomActions(self.env.num_envs, actions)
         clip = settings.clip_rewards
         self.clip_rewards = interface.stacked if clip is None else clip
 
@@ -124,14 +127,15 @@ class DQN(OffPolicyAgent):
         )
 
     def explore(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        random = self.rng.integers(len(self.interface.choices), size=len(obs))
+        settings = self.hparams
+        longest = settings.longest_hold if self.epsilon > settings.epsilon_end else 1
         if not self.calibrated:
-            return random, 0.0
+            return self.random.mix(0, 1, longest, self.rng), 0.0
         with self.acting():
             q = self.q(torch.from_numpy(obs).to(self.device)).cpu().numpy()
         if not np.isfinite(q).all():
             raise Interruption(DIVERGED)
-        return np.where(self.rng.random(len(obs)) < self.epsilon, random, q.argmax(1)), q.max(1)
+        return self.random.mix(q.argmax(1), self.epsilon, longest, self.rng), q.max(1)
 
     def loss(self, batch: Batch) -> Tensor:
         return self.td_loss(self.q.encode(batch.obs), batch)
@@ -166,3 +170,10 @@ class DQN(OffPolicyAgent):
 
     def schedules(self) -> dict[str, float]:
         return {"exploration/epsilon": self.epsilon}
+
+    def rank_state(self) -> dict[str, Any]:
+        return super().rank_state() | {"random": self.random.state_dict()}
+
+    def load_rank_state(self, state: dict[str, Any]) -> None:
+        super().load_rank_state(state)
+        self.random.load_state_dict(state["random"])

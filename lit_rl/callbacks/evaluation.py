@@ -39,14 +39,20 @@ class Evaluation(BurstCallback):
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
         due = self._due_at(agent)
-        if due is None or agent.steps < due or burst.failure:
-            return
+        if due is not None and agent.steps >= due and not burst.failure:
+            self.evaluate(agent, burst)
+
+    def evaluate(self, agent: Any, burst: Burst) -> float:
+        """The mean return now. It is noted on the burst, for the callbacks that follow."""
+        if burst.evaluation is not None:
+            return burst.evaluation
         self.envs = self.envs or agent.env.open_to_play(self.episodes)
         seeds = range(FIRST_SEED, FIRST_SEED + self.episodes)
         score = fmean(episode.score for episode in play(Policy(agent).act, self.envs, seeds))
         burst.evaluation = agent.trainer.strategy.broadcast(score)
         self.evaluated_at = agent.steps
         agent.log_curves({"evaluation/mean_return": score}, agent.steps)
+        return burst.evaluation
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if self.envs:

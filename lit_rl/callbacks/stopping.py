@@ -4,8 +4,11 @@ import math
 from typing import Any
 
 from lit_rl.callbacks.base import BurstCallback
+from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.errors import require, require_not_negative, require_positive
 from lit_rl.experience.stream import Burst
+
+RETRY_AFTER = 5  # training episodes between two tries at confirming
 
 
 class Stop(BurstCallback):
@@ -15,6 +18,8 @@ class Stop(BurstCallback):
         steps: Steps in all. 0 trains offline only.
         episodes: Training episodes in all.
         mean_return: A mean of the last 20 training episodes to reach.
+        confirm: That mean counts only once an evaluation reaches it too. A policy that keeps
+            learning shakes off a losing loop, which the same policy frozen repeats for ever.
     """
 
     def __init__(
@@ -22,24 +27,28 @@ class Stop(BurstCallback):
         steps: int | None = None,
         episodes: int | None = None,
         mean_return: float | None = None,
+        confirm: bool = False,
     ) -> None:
         require_not_negative("stop", steps=steps)
         require_positive("stop", episodes=episodes)
         require(not math.isnan(mean_return or 0), "stop.mean_return", mean_return, "a number")
         self.steps, self.episodes, self.mean_return = steps, episodes, mean_return
+        self.confirm = confirm
+        self.confirmed, self.tried_at = -math.inf, 0  # the last try's return and episode
 
     def reached(self, agent: Any) -> bool:
-        statistics = agent.statistics
         return not agent.phase and (
             agent.collector is None
             or (self.steps is not None and agent.steps >= self.steps)
-            or (self.episodes is not None and statistics.count >= self.episodes)
-            or (
-                self.mean_return is not None
-                and statistics.window_is_full
-                and statistics.mean_return >= self.mean_return
-            )
+            or (self.episodes is not None and agent.statistics.count >= self.episodes)
+            or (self._trains_well(agent) and (not self.confirm or self._is_enough(self.confirmed)))
         )
+
+    def _trains_well(self, agent: Any) -> bool:
+        return agent.statistics.window_is_full and self._is_enough(agent.statistics.mean_return)
+
+    def _is_enough(self, score: float) -> bool:
+        return self.mean_return is not None and score >= self.mean_return
 
     def before_burst(self, agent: Any, burst: Burst) -> None:
         if self.reached(agent):  # a finished run that was resumed takes no further step
@@ -48,5 +57,16 @@ class Stop(BurstCallback):
             burst.end_by(self.steps)
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
+        count = agent.statistics.count
+        if self.confirm and self._trains_well(agent) and count >= self.tried_at + RETRY_AFTER:
+            found = (own for own in agent.trainer.callbacks if isinstance(own, Evaluation))
+            self.confirmed = next(found, Evaluation()).evaluate(agent, burst)
+            self.tried_at = count
         if self.reached(agent):
             agent.trainer.should_stop = True
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"confirmed": self.confirmed, "tried_at": self.tried_at}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.confirmed, self.tried_at = state_dict["confirmed"], state_dict["tried_at"]

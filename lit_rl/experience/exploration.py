@@ -29,3 +29,24 @@ class Noise(Stateful):
 
     def restart(self, ended: np.ndarray) -> None:
         self.level[ended] = 0
+
+
+class RandomActions(Stateful):
+    """ε-greedy, where a random action may be held for a while (εz-greedy: Dabney et al., 2020)."""
+
+    saved = ("held", "steps_left")
+
+    def __init__(self, envs: int, actions: int) -> None:
+        self.actions = actions
+        self.held = np.zeros(envs, np.int64)
+        self.steps_left = np.zeros(envs, np.int64)
+
+    def mix(
+        self, greedy: np.ndarray | int, epsilon: float, longest: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        starting = (self.steps_left <= 0) & (rng.random(len(self.held)) < epsilon)
+        if count := np.count_nonzero(starting):
+            self.held[starting] = rng.integers(self.actions, size=count)
+            self.steps_left[starting] = np.minimum(rng.zipf(2, count), longest)
+        self.steps_left -= 1
+        return np.where(self.steps_left >= 0, self.held, greedy)
