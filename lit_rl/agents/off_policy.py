@@ -257,6 +257,7 @@ class OffPolicyAgent(LightningModule):
             optimizer.step()
             self.after_update()
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
+        burst.ended_at = time.monotonic()
         self._share(burst)
         self._log(burst)
 

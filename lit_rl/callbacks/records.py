@@ -57,7 +57,7 @@ class Records(BurstCallback):
             return
         if burst.episodes:
             numbered = enumerate(burst.episodes, agent.statistics.count - len(burst.episodes) + 1)
-            seconds = round(self.seconds, 3)
+            seconds = round(burst.ended_at - self.started, 3)
             rows = [(number, e.steps, seconds, e.score, e.length) for number, e in numbered]
             self._append("episodes.csv", rows)
         if burst.evaluation is not None:

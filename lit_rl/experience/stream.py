@@ -42,6 +42,7 @@ class Burst:
             None  # the mean return, if the policy was evaluated after it
         )
         self.failure: str | None = None
+        self.ended_at = 0.0  # by time.monotonic(), before any callback has taken its time
 
     def end_by(self, steps: int) -> None:
         self.limit = min(self.limit, steps)
