@@ -5,7 +5,7 @@ from pathlib import Path
 import imageio.v3 as imageio
 import pytest
 
-from lit_rl import read_log
+from lit_rl import EnvConfig, read_log
 from lit_rl.cli import main
 from lit_rl.experience.rollouts import Played
 from lit_rl.workflows.config_files import CONFIGS
@@ -62,6 +62,14 @@ def test_a_return_that_the_frozen_policy_misses_does_not_stop_the_run(monkeypatc
     run = fit("--model DQN --env.id tests.toys:Counter-v0 --stop.mean_return 3 --stop.confirm true")
     assert [row["steps"] for row in rows(run, "evaluations")] == [60, 75, 90]
     assert saved(run, "best")["steps"] == saved(run)["steps"] == 90
+
+
+def test_an_endless_episode_ends_the_try_and_not_the_run(monkeypatch):
+    endless = EnvConfig("tests.toys:Counter-v0", {"max_episode_steps": 10**9})
+    monkeypatch.setattr(EnvConfig, "open_to_play", lambda *_: endless.open())
+    stop = "--stop.mean_return 3 --stop.confirm true --stop.steps 90"
+    run = fit(f"--model DQN --env.id tests.toys:Counter-v0 {stop}")
+    assert (saved(run)["steps"], rows(run, "evaluations")) == (90, [])
 
 
 def test_each_episode_depends_on_its_own_seed_alone(capsys):

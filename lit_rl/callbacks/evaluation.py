@@ -7,7 +7,7 @@ from lit_rl.agents.policy import Policy
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.envs.vector import Envs
 from lit_rl.errors import require_not_negative, require_positive
-from lit_rl.experience.rollouts import FIRST_SEED, play
+from lit_rl.experience.rollouts import FIRST_SEED, LONGEST_EPISODE, play
 from lit_rl.experience.stream import Burst
 
 
@@ -42,13 +42,15 @@ class Evaluation(BurstCallback):
         if due is not None and agent.steps >= due and not burst.failure:
             self.evaluate(agent, burst)
 
-    def evaluate(self, agent: Any, burst: Burst) -> float:
+    def evaluate(self, agent: Any, burst: Burst, longest: int = LONGEST_EPISODE) -> float:
         """The mean return now. It is noted on the burst, for the callbacks that follow."""
         if burst.evaluation is not None:
             return burst.evaluation
         self.envs = self.envs or agent.env.open_to_play(self.episodes)
         seeds = range(FIRST_SEED, FIRST_SEED + self.episodes)
-        score = fmean(episode.score for episode in play(Policy(agent).act, self.envs, seeds))
+        score = fmean(
+            episode.score for episode in play(Policy(agent).act, self.envs, seeds, False, longest)
+        )
         burst.evaluation = agent.trainer.strategy.broadcast(score)
         self.evaluated_at = agent.steps
         agent.log_curves({"evaluation/mean_return": score}, agent.steps)

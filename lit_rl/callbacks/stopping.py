@@ -1,14 +1,17 @@
 """When a run ends."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.errors import require, require_not_negative, require_positive
+from lit_rl.experience.rollouts import Endless
 from lit_rl.experience.stream import Burst
 
 RETRY_AFTER = 5  # training episodes between two tries at confirming
+LONGER = 3  # a try fails once an episode is this many times as long as the latest in training
 
 
 class Stop(BurstCallback):
@@ -58,9 +61,13 @@ class Stop(BurstCallback):
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
         count = agent.statistics.count
-        if self.confirm and self._trains_well(agent) and count >= self.tried_at + RETRY_AFTER:
+        due = self.confirm and burst.episodes and count >= self.tried_at + RETRY_AFTER
+        if due and self._trains_well(agent):
             found = (own for own in agent.trainer.callbacks if isinstance(own, Evaluation))
-            self.confirmed = next(found, Evaluation()).evaluate(agent, burst)
+            # A loop may also be an endless rally, which would take minutes to play out.
+            longest = LONGER * max(episode.length for episode in burst.episodes)
+            with suppress(Endless):
+                self.confirmed = next(found, Evaluation()).evaluate(agent, burst, longest)
             self.tried_at = count
         if self.reached(agent):
             agent.trainer.should_stop = True

@@ -15,6 +15,10 @@ FIRST_SEED = 10_000
 LONGEST_EPISODE = 200_000
 
 
+class Endless(Interruption):
+    """An episode went on for longer than was allowed."""
+
+
 class Played(NamedTuple):
     score: float
     # If recorded, for each step: observation, action, reward, next observation, terminal.
@@ -22,17 +26,23 @@ class Played(NamedTuple):
 
 
 def play(
-    policy: Callable[[np.ndarray], np.ndarray], envs: Envs, seeds: range, record: bool = False
+    policy: Callable[[np.ndarray], np.ndarray],
+    envs: Envs,
+    seeds: range,
+    record: bool = False,
+    longest: int = LONGEST_EPISODE,
 ) -> Iterator[Played]:
     """One episode for each reset seed, in the seeds' order, on as many copies as there are."""
     try:
-        yield from _play(policy, envs, seeds, record)
+        yield from _play(policy, envs, seeds, record, longest)
+    except Endless:
+        raise
     except Exception as error:
         raise Interruption(explain(error)) from error
 
 
 def _play(
-    policy: Callable[[np.ndarray], np.ndarray], envs: Envs, seeds: range, record: bool
+    policy: Callable[[np.ndarray], np.ndarray], envs: Envs, seeds: range, record: bool, longest: int
 ) -> Iterator[Played]:
     playing = np.arange(envs.count)  # each copy's episode; past the last one, a copy idles
     unplayed = count(envs.count)
@@ -57,9 +67,9 @@ def _play(
                 playing[env], scores[env], lengths[env], steps[env] = next(unplayed), 0, 0, []
             if (restart := outcome.ended & (playing < len(seeds))).any():
                 obs = envs.reset(seeds.start + playing, restart)
-            if lengths.max() > LONGEST_EPISODE:
-                raise Interruption(
-                    f"An episode has not ended after {LONGEST_EPISODE:,} steps. "
+            if lengths.max() > longest:
+                raise Endless(
+                    f"An episode has not ended after {longest:,} steps. "
                     "Set env.kwargs.max_episode_steps."
                 )
         yield done.pop(wanted)
