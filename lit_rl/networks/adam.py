@@ -10,7 +10,8 @@ class Adam(torch.optim.Adam):
     """torch's fused Adam, with its state and its results, but without regrouping at every step."""
 
     def __init__(self, weights: list[torch.nn.Parameter], **settings: Any) -> None:
-        super().__init__(weights, **{"fused": True} | settings)
+        settings.setdefault("fused", True)
+        super().__init__(weights, **settings)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None

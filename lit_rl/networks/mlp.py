@@ -35,7 +35,7 @@ class MLP(nn.Module):
         for linear, norm in self._hidden:
             x = _linear(x, *linear)
             if norm:
-                x = torch.layer_norm(x, norm[0].shape, *norm)
+                x = torch.layer_norm(x, norm[0].shape, norm[0], norm[1])
             x = x.relu_()
         return _linear(x, *self._last) if self._last else x
 
