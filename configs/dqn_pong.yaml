@@ -1,4 +1,4 @@
-# The paper's baseline: DQN on Pong with uniform replay. Its 16M steps take about 12 hours on two cores.
+# The paper's baseline: DQN on Pong with uniform replay. Its 16M steps take about 16 hours on two cores.
 # To see a win in minutes, use dqn_pong_fast.yaml (or dqn_weighted_pong_fast.yaml).
 env:
   id: ALE/Pong-v5

@@ -1,4 +1,4 @@
-# Weighted DQN on Pong with the paper's settings. Its 16M steps take about 15 hours on two cores.
+# Weighted DQN on Pong with the paper's settings. Its 16M steps take about 18 hours on two cores.
 # To see a win in minutes, use dqn_weighted_pong_fast.yaml (or dqn_pong_fast.yaml, unweighted).
 env:
   id: ALE/Pong-v5

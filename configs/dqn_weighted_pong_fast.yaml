@@ -1,4 +1,4 @@
-# Weighted DQN, tuned to win Pong in about two minutes on two cores. docs/dqn.md explains the recipe.
+# Weighted DQN, tuned to win Pong in two to four minutes on two cores. docs/dqn.md explains the recipe.
 # Another game: --env.id ALE/Breakout-v5 --env.actions null --stop.mean_return null --stop.steps 500000
 env:
   id: ALE/Pong-v5

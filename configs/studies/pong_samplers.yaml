@@ -1,4 +1,4 @@
-# Which sampler wins Pong soonest? The fast recipe with each, to +18. About half an hour on two cores.
+# Which sampler wins Pong soonest? The fast recipe with each, to +18. It takes about an hour.
 set: {stop.steps: 600000}
 grid:
   - {label: uniform, config: dqn_pong_fast}

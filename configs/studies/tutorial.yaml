@@ -1,5 +1,5 @@
 # Does pretraining help on Pendulum? Trains an operator, logs it, and compares the first 20
-# episodes without and with that log. About a minute on two cores.
+# episodes without and with that log. It takes a minute or two.
 first:
   operator:
     fit: {config: naf_pendulum, stop.steps: 6000, evaluation.episodes: 20}

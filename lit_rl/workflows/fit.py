@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import threading
+import time
 import warnings
 from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import dataclass
@@ -143,6 +144,9 @@ def _hold(folder: Path) -> AbstractContextManager:
 def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
     # Curves after the checkpoint are about to be drawn again.
     purge = settings.resumed["steps"] + 1 if settings.resumed else None
+    # Event files are read in the order of their names, which start with the second of creation.
+    if settings.resumed and any(folder.rglob(f"events.out.tfevents.{int(time.time())}.*")):
+        time.sleep(1.01 - time.time() % 1)
     return TensorBoardLogger(
         folder.parent,
         "",
