@@ -1,5 +1,6 @@
 # The pretraining paper's table, with method E added: 320 runs of 300 episodes. It takes hours.
 # The paper gives the learning rates, the noise scale, LayerNorm and Adam. The rest is our choice.
+# Without a C++ compiler, take out `compile`; it then takes four times as long.
 first:
   pendulum_operator:
     fit: {config: naf_pendulum}
@@ -10,17 +11,35 @@ first:
   car_log:
     collect: {run: $car_operator, records: 100000, min_return: 90}
 set:
-  model: {gamma: 0.99, tau: 0.005, n_step: 1, updates_per_step: 1, noise_scale: 0.3, average_policy: false}
+  model:
+    compile: true
+    batch_size: 64
+    gamma: 0.99
+    tau: 0.005
+    n_step: 1
+    updates_per_step: 1
+    learning_starts: 1000
+    noise_scale: 0.3
+    average_policy: false
   stop: {episodes: 300, steps: null, mean_return: null}
-  evaluation: {every: 5000, episodes: 20}
+  evaluation: {every: 5000, episodes: 10}
 grid:
   - &pendulum {label: none, config: naf_pendulum, model.lr: 0.001}
-  - <<: *pendulum
+  - &pendulum_logged
+    <<: *pendulum
     label: ""
-    pretrain: {log: $pendulum_log, records: [10000, 30000, 100000], method: [A, B, C, D, E]}
+    pretrain.log: $pendulum_log
+    pretrain.records: [10000, 30000, 100000]
+    pretrain.method: [A, B, C, D]
+  # Acting with the average of μ is a part of method E.
+  - {<<: *pendulum_logged, pretrain.method: [E], model.average_policy: true}
   - &car {label: none, config: naf_mountain_car, model.lr: 0.0001}
-  - <<: *car
+  - &car_logged
+    <<: *car
     label: ""
-    pretrain: {log: $car_log, records: [10000, 30000, 100000], method: [A, B, C, D, E]}
+    pretrain.log: $car_log
+    pretrain.records: [10000, 30000, 100000]
+    pretrain.method: [A, B, C, D]
+  - {<<: *car_logged, pretrain.method: [E], model.average_policy: true}
 seeds: 10
 report: {last: 1}  # the paper scores episode 300 alone

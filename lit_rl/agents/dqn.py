@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import (
-    Interruption,
     UserError,
     require,
     require_fraction,
@@ -48,6 +47,7 @@ class DQN(OffPolicyAgent):
         correction: Importance correction, from 0 (none) to 1 (full).
     """
 
+    traceable = True
     samplers: tuple[SamplerName, ...] = ("uniform", "td_error")
     choices: Tensor
 
@@ -131,10 +131,7 @@ class DQN(OffPolicyAgent):
         longest = settings.longest_hold if self.epsilon > settings.epsilon_end else 1
         if not self.calibrated:
             return self.random.mix(0, 1, longest, self.rng), 0.0
-        with self.acting():
-            q = self.q(torch.from_numpy(obs).to(self.device)).cpu().numpy()
-        if not np.isfinite(q).all():
-            raise Interruption(DIVERGED)
+        q = self.consult_often(self.q, obs)
         return self.random.mix(q.argmax(1), self.epsilon, longest, self.rng), q.max(1)
 
     def loss(self, batch: Batch) -> Tensor:

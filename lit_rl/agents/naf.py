@@ -10,10 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import (
-    Interruption,
     UserError,
     require,
     require_fraction,
@@ -40,6 +39,7 @@ class NAF(OffPolicyAgent):
         reward_scale: Rewards are multiplied by this for learning. Default: 1 / their typical size.
     """
 
+    traceable = True
     middle: Tensor
     half_range: Tensor
     low: Tensor
@@ -63,6 +63,7 @@ class NAF(OffPolicyAgent):
         require_fraction("model", tau=tau, policy_tau=policy_tau)
         require_not_negative("model", noise_scale=noise_scale)
         require_positive("model", tau=tau, policy_tau=policy_tau, reward_scale=reward_scale)
+        self._reward_scale: Tensor | None = None  # as a number it would be compiled in
         self.noise_scale: Callable[[], float] = partial(float, noise_scale)  # method E varies it
 
     def build(self, interface: Interface) -> None:
@@ -99,12 +100,19 @@ class NAF(OffPolicyAgent):
         if examples.reward.any():
             self.reward_scale(examples.reward)
 
-    def reward_scale(self, rewards: Tensor) -> float:
+    def before_tracing(self, batch: Batch) -> None:
+        if self.critic not in self.frozen:
+            self.reward_scale(batch.reward)
+
+    def reward_scale(self, rewards: Tensor) -> Tensor:
         """The setting, or else what suits the first rewards that were seen."""
         if "reward_scale" not in self.history:
             size = float(rewards.square().mean().sqrt())
             self.history["reward_scale"] = self.trainer.strategy.broadcast(1 / (size or 1))
-        return self.hparams["reward_scale"] or self.history["reward_scale"]
+        if self._reward_scale is None:
+            scale = self.hparams.reward_scale or self.history["reward_scale"]
+            self._reward_scale = torch.tensor(scale, device=rewards.device)
+        return self._reward_scale
 
     def forward(self, obs: Tensor) -> Tensor:
         mu = self.mu_target if self.hparams["average_policy"] else self.mu
@@ -118,11 +126,7 @@ class NAF(OffPolicyAgent):
     def explore(self, obs: np.ndarray) -> tuple[np.ndarray, float]:
         """The environment cuts these to its limits. Stored cut, they would be cloned too small."""
         noise = self.noise_scale() * self._noise_unit * self.noise.draw(self.rng)
-        with self.acting():
-            action = self.forward(torch.from_numpy(obs).to(self.device)).cpu().numpy()
-        if not np.isfinite(action).all():
-            raise Interruption(DIVERGED)
-        return action + noise, 0.0
+        return self.consult_often(self.forward, obs) + noise, 0.0
 
     def loss(self, batch: Batch) -> Tensor:
         state = self.scaler(batch.obs)
@@ -133,7 +137,7 @@ class NAF(OffPolicyAgent):
 
     def td_target(self, batch: Batch) -> Tensor:
         value = self.critic_target.value(self.scaler(batch.next_obs))
-        return (batch.discount * value).add_(batch.reward, alpha=self.reward_scale(batch.reward))
+        return (batch.discount * value).addcmul_(batch.reward, self.reward_scale(batch.reward))
 
     def action_error(self, state: Tensor, action: Tensor) -> Tensor:
         """Σ (a − μ(s))² for each row, in units of half the range."""

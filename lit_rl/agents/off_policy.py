@@ -1,8 +1,8 @@
 """What every agent shares: its environments, its replay, and its place in Lightning's loop."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 from lightning import LightningModule
-from lightning.pytorch.strategies import SingleDeviceStrategy
-from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor, nn
 
+from lit_rl.agents.updates import CompiledUpdate, Update, require_traceable
 from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint
 from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
@@ -31,6 +30,7 @@ from lit_rl.experience.exploration import linear
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
 from lit_rl.networks.adam import Adam
+from lit_rl.networks.compiled import Function, compiled
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import RecentSampler, Sampler
 from lit_rl.replay.storage import Storage
@@ -60,6 +60,7 @@ class OffPolicyAgent(LightningModule):
         max_grad_norm: Longer gradients are cut to this length.
         optimizer: The name of a class in `torch.optim`.
         optimizer_args: Its arguments other than the learning rate.
+        compile: Run each update as one piece of machine code, or as a CUDA graph.
     """
 
     hparams: Any
@@ -80,6 +81,7 @@ class OffPolicyAgent(LightningModule):
         max_grad_norm: float | None = None,
         optimizer: str = "Adam",
         optimizer_args: dict[str, Any] | None = None,
+        compile: bool = False,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="env", logger=False)
@@ -97,10 +99,13 @@ class OffPolicyAgent(LightningModule):
         )
         require_fraction("model", gamma=gamma)
         require(batch_size <= MAX_BATCH, "model.batch_size", batch_size, f"at most {MAX_BATCH:,}")
+        if compile:
+            require_traceable(self)
         self.automatic_optimization = False  # one training step holds several updates
         self.env = env if isinstance(env, EnvConfig) else EnvConfig(env)
         self.envs: Envs | None = None
         self.objective: Callable[[Batch], Tensor] | None = None  # replaces `loss` while it is set
+        self.before_update: Callable[[Batch], Batch] | None = None  # may change each batch
         self.frozen: list[nn.Module] = []
         self.n_step = n_step
         self.replay_window: int | None = None  # replay only this many of the latest transitions
@@ -110,7 +115,7 @@ class OffPolicyAgent(LightningModule):
         self.updates = 0
         self.statistics = EpisodeStatistics()
         self.history: dict[str, Any] = {}  # what the policy was trained on; saved with it
-        self._tracked: dict[str, tuple[Tensor, int]] = {}  # sums and counts
+        self.tracked: dict[str, tuple[Tensor, int]] = {}  # sums and counts
 
     # What a subclass gives
 
@@ -135,6 +140,9 @@ class OffPolicyAgent(LightningModule):
 
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
         return RecentSampler(rng, self.replay_window) if self.replay_window else Sampler(rng)
+
+    def before_tracing(self, batch: Batch) -> None:
+        """Settle whatever `loss` would decide in Python on seeing its first batch."""
 
     def after_update(self) -> None:
         """The weights have just changed."""
@@ -177,7 +185,7 @@ class OffPolicyAgent(LightningModule):
             return  # a second call of `fit` carries on
         seeds = np.random.SeedSequence([torch.initial_seed(), self.global_rank])
         self.rng, for_envs, for_replay = map(np.random.default_rng, seeds.spawn(3))
-        self.collector = None
+        self.collector, self.sampler = None, Sampler(for_replay)
         if self.envs:
             self.sampler = self.make_sampler(for_replay, self.storage.capacity)
             self.collector = Collector(
@@ -216,46 +224,44 @@ class OffPolicyAgent(LightningModule):
         """Actions taken so far, summed over environments and ranks."""
         return self.stream.steps
 
-    @contextmanager
-    def acting(self) -> Iterator[None]:
+    def acting(self) -> AbstractContextManager:
         """Actions are worked out in float32, so the live policy is the one that is saved."""
-        with torch.inference_mode(), torch.autocast(self.device.type, enabled=False):
-            yield
+        kind = self.device.type
+        if not torch.is_autocast_enabled(kind):
+            return torch.inference_mode()
+        stack = ExitStack()
+        stack.enter_context(torch.inference_mode())
+        stack.enter_context(torch.autocast(kind, enabled=False))
+        return stack
+
+    def consult(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> np.ndarray:
+        """What a network makes of these observations."""
+        with self.acting():
+            return _finite(network(torch.from_numpy(obs).to(self.device)))
+
+    def consult_often(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> np.ndarray:
+        """The same for `explore`, which always asks one network about as many observations."""
+        if not self.hparams["compile"]:
+            return self.consult(network, obs)
+        if self._explorer is None:
+            example = torch.from_numpy(obs).to(self.device)
+            self._explorer = compiled(torch.no_grad(lambda x: [network(x)]), [example])
+        return _finite(self._explorer(torch.from_numpy(obs))[0])
 
     def on_train_start(self) -> None:
         self._logged_at = self.steps, time.monotonic()
-        # Lightning's backward costs 5% of a small update, and often has nothing to add to torch's.
-        trainer: Any = self.trainer
-        hooks = ("on_before_backward", "on_after_backward", "backward")
-        hooked = any(
-            is_overridden(hook, own)
-            for hook in hooks
-            for own in (self, *trainer.callbacks)
-            if hasattr(own, hook)
-        )
-        plain = (
-            isinstance(trainer.strategy, SingleDeviceStrategy) and trainer.precision == "32-true"
-        )
-        self._backward = Tensor.backward if plain and not hooked else self.manual_backward
+        self._explorer: Function | None = None
+        self.update = CompiledUpdate(self) if self.hparams.compile else Update(self)
 
     def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:
         burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
 
     def training_step(self, burst: Burst) -> None:
-        optimizer: Any = self.optimizers()
-        objective, device, ranks = self.objective or self.loss, self.device, self.stream.ranks
         for batch in burst:
             if not self.calibrated:
                 slots = np.linspace(0, len(self.storage) - 1, CALIBRATION_ROWS).astype(int)
                 self.calibrate_on(self.storage.gather(np.unique(slots)))
-            loss = objective(batch.to(device))
-            if self.frozen and ranks > 1:  # DDP waits for a gradient of every weight
-                loss = loss + 0 * sum(weight.sum() for weight in self._trained)
-            for weight in self._trained:
-                weight.grad = None
-            self._backward(loss)
-            optimizer.step()
-            self.after_update()
+            self.update(self.before_update(batch) if self.before_update else batch)
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
         burst.ended_at = time.monotonic()
         self._share(burst)
@@ -278,17 +284,18 @@ class OffPolicyAgent(LightningModule):
             nn.utils.clip_grad_norm_(self._trained, limit)
 
     def wants_pause(self) -> bool:
-        return 0 <= self.trainer.max_steps <= self.trainer.global_step
+        trainer = self.trainer
+        return 0 <= trainer.max_steps <= trainer.global_step
 
     def track(self, name: str, value: Tensor) -> None:
         """Note a value for the next log entry, without waiting for the device."""
-        total, count = self._tracked.get(name) or (torch.zeros((), device=value.device), 0)
-        self._tracked[name] = total.add_(value.detach()), count + 1
+        total, count = self.tracked.get(name) or (torch.zeros((), device=value.device), 0)
+        self.tracked[name] = total.add_(value.detach()), count + 1
 
     def take_tracked(self) -> dict[str, float]:
         """The mean of each value noted since the last call, over all ranks."""
-        means = {name: total / count for name, (total, count) in self._tracked.items()}
-        self._tracked.clear()
+        means = {name: total / count for name, (total, count) in self.tracked.items()}
+        self.tracked.clear()
         return {name: float(self.trainer.strategy.reduce(mean)) for name, mean in means.items()}
 
     def is_finite(self) -> bool:
@@ -361,7 +368,7 @@ class OffPolicyAgent(LightningModule):
         return {
             "rng": self.rng.bit_generator.state,
             "torch_rng": torch.get_rng_state(),
-            "tracked": self._tracked,
+            "tracked": self.tracked,
             "collector": self.collector and self.collector.state_dict(),
         }
 
@@ -369,7 +376,7 @@ class OffPolicyAgent(LightningModule):
         self.rng.bit_generator.state = state["rng"]
         torch.set_rng_state(state["torch_rng"].clone())
         for name, (total, count) in state["tracked"].items():
-            self._tracked[name] = total.to(self.trainer.strategy.root_device, copy=True), count
+            self.tracked[name] = total.to(self.trainer.strategy.root_device, copy=True), count
         if self.collector:
             self.collector.load_state_dict(state["collector"])
 
@@ -417,3 +424,10 @@ def widened(history: dict[str, Any], low: np.ndarray, high: np.ndarray) -> dict[
         "seen_low": np.minimum(history.get("seen_low", low), low).tolist(),
         "seen_high": np.maximum(history.get("seen_high", high), high).tolist(),
     }
+
+
+def _finite(answer: Tensor) -> np.ndarray:
+    values = answer.cpu().numpy()
+    if not np.isfinite(values).all():
+        raise Interruption(DIVERGED)
+    return values

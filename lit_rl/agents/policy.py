@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from lit_rl.agents.off_policy import DIVERGED, OffPolicyAgent
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
 from lit_rl.envs.interface import flatten
-from lit_rl.errors import Interruption, UserError, require
+from lit_rl.errors import UserError, require
 
 
 class Policy:
@@ -48,13 +48,7 @@ class Policy:
 
     def act(self, batch: np.ndarray) -> np.ndarray:
         """Actions for a batch that is already in the policy's own form."""
-        with self.agent.acting():
-            actions = (
-                self.agent.forward(torch.from_numpy(batch).to(self.agent.device)).cpu().numpy()
-            )
-        if not np.isfinite(actions).all():
-            raise Interruption(DIVERGED)
-        return actions
+        return self.agent.consult(self.agent.forward, batch)
 
     def _as_array(self, observation: Any) -> np.ndarray:
         layout = self.interface.layout

@@ -24,6 +24,7 @@ class WeightedDQN(DQN):
         trunk_gradient: The share of the A-network's gradient that reaches the Q-network.
     """
 
+    traceable = True
     samplers = (*DQN.samplers, "prediction_error")
 
     def __init__(

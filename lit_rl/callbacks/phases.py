@@ -32,6 +32,7 @@ class Phase:
 class Clone(Phase):
     """Fit μ alone to the logged actions."""
 
+    traceable = True
     needs_rewards = False
 
     def frozen(self, agent: NAF) -> list[nn.Module]:
@@ -48,6 +49,8 @@ class Clone(Phase):
 
 class OfflineQ(Phase):
     """NAF's own Q-learning, on the log."""
+
+    traceable = True
 
     def __init__(self, updates: int | None = None, freeze_policy: bool = False) -> None:
         super().__init__(updates)
@@ -67,7 +70,9 @@ class Improve(Phase):
     the data says nothing about, which is where the paper's methods lose what they cloned.
     """
 
-    def loss(self, agent: NAF, batch: Batch, sharpness: float | None = None) -> Tensor:
+    traceable = True
+
+    def loss(self, agent: NAF, batch: Batch, sharpness: Tensor | None = None) -> Tensor:
         state, target = agent.scaler(batch.obs), agent.td_target(batch)
         value_error = target - agent.critic.value(state)
         action_error = agent.action_error(state, batch.action)

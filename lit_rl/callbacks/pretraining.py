@@ -12,6 +12,7 @@ from torch.utils.tensorboard import SummaryWriter
 from lit_rl.agents.naf import NAF
 from lit_rl.agents.off_policy import OffPolicyAgent, widened
 from lit_rl.agents.policy import start_from
+from lit_rl.agents.updates import require_traceable
 from lit_rl.callbacks import operator_data
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.phases import METHODS, Improve, Phase
@@ -72,6 +73,7 @@ class Pretraining(BurstCallback):
         self.caution = Caution(log_share, first_noise, settling_steps)
         self.safeguard: Safeguard | None = None
         self.done = 0  # offline updates, over all phases
+        self._running_until = 0  # the count at which the running phase ends
         self._connected = False
         self._digest: str | None = None
         self._writer: SummaryWriter | None = None
@@ -145,6 +147,9 @@ class Pretraining(BurstCallback):
                 f"{log.source} has no rewards, so only pretrain.method A can learn from it. "
                 "A spec can work out a reward from the columns."
             )
+        if agent.hparams.compile:
+            for phase in self.phases:
+                require_traceable(phase)
         safeguarded = isinstance(self.phases[-1], Improve)
         if safeguarded:
             # Old actions would hold μ where it was, and later noise would blur an action's merit.
@@ -210,10 +215,11 @@ class Pretraining(BurstCallback):
     def _enter_phase(self, agent: NAF) -> None:
         if position := self._position():
             number, into = position
-            self._running = phase = self.phases[number]
-            self._running_until = sum(self._lengths[: number + 1])
+            phase = self.phases[number]
             agent.phase = f"{number + 1}. {type(phase).__name__}", into, self._lengths[number]
-            agent.objective, agent.frozen = partial(phase.loss, agent), phase.frozen(agent)
+            if self._running_until != (until := sum(self._lengths[: number + 1])):
+                self._running, self._running_until = phase, until
+                agent.objective, agent.frozen = partial(phase.loss, agent), phase.frozen(agent)
             return
         agent.phase, agent.objective, agent.frozen, agent.pretrained = None, None, [], True
         if self.safeguard:
@@ -241,7 +247,7 @@ class Pretraining(BurstCallback):
         self._log_phase(agent, agent.phase[0], self._running)
         if self.done == self._running_until:
             self._running.finish(agent)
-            agent.trainer.optimizers[0].state.clear()  # the momentum was the old loss's
+            agent.update.forget_momentum()  # it was the old loss's
         self._enter_phase(agent)
 
     def _log_phase(self, agent: NAF, name: str, phase: Phase) -> None:

@@ -2,10 +2,12 @@
 
 import logging
 import math
+from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from lit_rl.agents.naf import NAF
@@ -62,7 +64,10 @@ class Safeguard:
         self.best: dict[str, Tensor] = {}
 
     def take_over(self) -> None:
-        self.agent.objective, self.agent.noise_scale = self.loss, self.noise_scale
+        agent = self.agent
+        self.sharpness = torch.zeros((), device=agent.device)
+        agent.objective = partial(self.phase.loss, agent, sharpness=self.sharpness)
+        agent.before_update, agent.noise_scale = self.mix, self.noise_scale
         self.weights = self.weights or [self._copy_weights()]
 
     def _settling(self, start: float, end: float) -> float:
@@ -71,7 +76,7 @@ class Safeguard:
     def noise_scale(self) -> float:
         return self._settling(self.least_noise, self.most_noise)
 
-    def loss(self, batch: Batch) -> Tensor:
+    def mix(self, batch: Batch) -> Batch:
         """Until replay holds enough of this policy's own steps, they would be overfitted.
 
         So at first nearly all of a batch is the log or, once past the operator, μ is held still.
@@ -82,9 +87,8 @@ class Safeguard:
         else:
             share = self._settling(1, share)
         count = round(len(batch.reward) * share)
-        rows = self.log.sample(count, self.agent.rng).to(self.agent.device)
-        sharpness = self._settling(0, SHARPNESS)
-        return self.phase.loss(self.agent, batch.overwrite(rows), sharpness)
+        self.sharpness.fill_(self._settling(0, SHARPNESS))
+        return self.log.mix_into(batch, count, self.agent.rng)
 
     def watch(self, episodes: list[Episode]) -> None:
         for episode in episodes:
@@ -118,7 +122,7 @@ class Safeguard:
     def _turn_back(self, recent: float) -> None:
         agent = self.agent
         agent.load_state_dict(self.best)
-        agent.trainer.optimizers[0].state.clear()
+        agent.update.forget_momentum()
         self.past_operator = True
         # The noise itself may be what costs the returns; then the same would only happen again.
         self.most_noise = (self.least_noise + self.noise_scale()) / 2

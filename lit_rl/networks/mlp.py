@@ -46,6 +46,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         weight.numel() >= WIDE
         and HAS_ONEDNN
         and x.is_cpu
+        and torch.backends.mkldnn.enabled
         and not torch.is_autocast_enabled("cpu")
         and not torch.compiler.is_compiling()
         and len(x) >= LEAST_ROWS

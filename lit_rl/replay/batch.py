@@ -31,14 +31,3 @@ class Batch(NamedTuple):
     def mean(self, losses: Tensor) -> Tensor:
         """One loss from each row's, with the rows' weights."""
         return (losses if self.weight is None else losses * self.weight).mean()
-
-    def overwrite(self, rows: "Batch") -> "Batch":
-        """Put `rows` in place of the first ones. The result is no longer tied to replay's slots."""
-        count = len(rows.reward)
-        for own, other in zip(self[:5], rows[:5], strict=True):
-            own[:count] = other
-        weight = None
-        if rows.weight is not None:
-            weight = torch.ones_like(self.reward)
-            weight[:count] = rows.weight
-        return Batch(*self[:5], weight=weight)

@@ -22,6 +22,14 @@ class LogReplay:
     def sample(self, count: int, rng: np.random.Generator) -> Batch:
         return self._gather(rng.integers(len(self), size=count))
 
+    def mix_into(self, batch: Batch, count: int, rng: np.random.Generator) -> Batch:
+        """Put a sample in place of the batch's first rows, which unties it from replay's slots."""
+        rows = rng.integers(len(self), size=count)
+        for part, column in zip(batch[:5], self.columns, strict=True):
+            part.numpy()[:count] = column.take(rows, 0)
+        weight = None if self.has_rewards else (torch.arange(len(batch.reward)) >= count).float()
+        return Batch(*batch[:5], weight=weight)
+
     def spread(self, most: int) -> Batch:
         """Every transition, or `most` of them evenly spaced."""
         return self._gather(np.linspace(0, len(self) - 1, min(most, len(self))).round().astype(int))

@@ -12,10 +12,12 @@ import joblib
 from tqdm import tqdm
 
 from lit_rl.errors import UserError, require
+from lit_rl.files import replacing
 from lit_rl.workflows.config_files import dotted, find_config
 from lit_rl.workflows.report import report
 from lit_rl.workflows.studies.jobs import Job, forget_logs, make_job
 from lit_rl.workflows.studies.plan import read_plan
+from lit_rl.workflows.studies.processes import stop_all
 
 
 @dataclass
@@ -51,8 +53,8 @@ def study(
         made[name] = first[name].product
     jobs: dict[str, Job] = {}
     listed: dict[str, dict[str, Any]] = {}
-    for label, options in plan.settings():
-        for seed in plan.seeds:
+    for seed in plan.seeds:  # so that a study that is cut short has some runs of every setting
+        for label, options in plan.settings():
             seeded = options | {"seed_everything": seed}
             job = make_job(
                 "fit", seeded, f"{label} seed={seed}", folder / "runs", made, path.parent
@@ -62,11 +64,9 @@ def study(
 
     def write_manifest() -> None:
         """`report` goes by this list, so it never mixes in runs of settings that have changed."""
-        partial = folder / "study.json.partial"
-        partial.write_text(
-            json.dumps({"format": 1, "report": plan.report, "runs": listed}, indent=1)
-        )
-        partial.replace(folder / "study.json")
+        manifest = {"format": 1, "report": plan.report, "runs": listed}
+        with replacing(folder / "study.json") as partial:
+            partial.write_text(json.dumps(manifest, indent=1))
 
     folder.mkdir(parents=True, exist_ok=True)
     write_manifest()
@@ -107,8 +107,7 @@ def _workers(workers: int | None, ray: str | None) -> Iterator[Any]:
             yield joblib.Parallel(workers or -1, "threading", "generator_unordered", batch_size=1)
     finally:
         signal.signal(signal.SIGTERM, before)
-        for process in list(Job.live):
-            process.terminate()
+        stop_all()
 
 
 def _on_ray(address: str) -> Any:

@@ -2,32 +2,27 @@
 
 import hashlib
 import json
-import os
 import re
-import subprocess
-import sys
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
 from lit_rl.errors import UserError
 from lit_rl.workflows.config_files import dotted, find_config
 from lit_rl.workflows.run_folder import run_lock, run_status
+from lit_rl.workflows.studies.processes import run_command
 
 LOG_NAME = "log.parquet"
 
 
 @dataclass
 class Job:
-    """Each runs in a process of its own, so that a crash cannot take the others with it."""
-
     command: str  # fit or collect
     arguments: list[str]
     folder: Path
-    live: ClassVar[set[subprocess.Popen]] = set()
 
     @property
     def product(self) -> Path:
@@ -55,18 +50,7 @@ class Job:
                 "--trainer.enable_progress_bar=false",
             ]
         output = self.folder / "output.txt"
-        with output.open("w") as file:
-            process = subprocess.Popen(
-                [sys.executable, "-m", "lit_rl", self.command, *arguments],
-                cwd=cwd,
-                env=os.environ | {"OMP_NUM_THREADS": "1"},
-                stdin=subprocess.DEVNULL,
-                stdout=file,
-                stderr=file,
-            )
-        self.live.add(process)
-        code = process.wait()
-        self.live.discard(process)
+        code = run_command([self.command, *arguments], cwd, output)
         if code == 0:
             return None
         text = output.read_text(errors="replace").strip()

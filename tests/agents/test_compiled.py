@@ -1,0 +1,63 @@
+"""`model.compile` changes the speed, and nothing else."""
+
+import pytest
+import torch
+
+from lit_rl import DQN, NAF
+from lit_rl.errors import UserError
+from tests.driving import MACHINE, curves, fit, moved, saved, train
+
+ACCELERATOR = "--trainer.accelerator " + ("gpu" if torch.cuda.is_available() else "cpu")
+
+
+def assert_alike(runs):
+    plain, compiled = (saved(run) for run in runs)
+    torch.testing.assert_close(compiled["state_dict"], plain["state_dict"], atol=2e-4, rtol=0)
+    assert compiled["global_step"] == plain["global_step"] > 0
+
+
+def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
+    command = (
+        f"{MACHINE} {ACCELERATOR} --model.hidden [8] --model.lr_end 0 --model.lr_steps 300 "
+        f"--pretrain.log {half_log} --pretrain.updates 0 --pretrain.settling_steps 300 "
+        "--env.simulated true"
+    )
+    runs = [fit(f"{command} --stop.steps 260 --model.compile {flag}") for flag in ("false", "true")]
+    assert_alike(runs)
+    broken = fit(f"{command} --stop.steps 230 --model.compile true")
+    halfway = saved(broken)["state_dict"]
+    fit(f"--ckpt_path {broken} --stop.steps 260")
+    assert moved(halfway, saved(broken)["state_dict"]) >= {"mu", "critic", "mu_target"}
+    assert not moved(saved(runs[1])["state_dict"], saved(broken)["state_dict"])
+
+
+def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
+    command = (
+        f"--model WeightedDQN --env.id CartPole-v1 {ACCELERATOR} --model.hidden [8] "
+        "--model.learning_starts 980 --model.max_grad_norm 1 --stop.steps 1000"
+    )
+    runs = [fit(f"{command} --model.compile {flag}") for flag in ("false", "true")]
+    assert_alike(runs)
+    weights = [saved(run)["training"]["first_rank"]["collector"]["sampler"] for run in runs]
+    assert weights[0]["weights"].std() > 0
+    torch.testing.assert_close(weights[1]["weights"], weights[0]["weights"], atol=0, rtol=1e-3)
+    for name in ("loss/td", "loss/prediction"):
+        plain, compiled = (curves(run)[name][0][1] for run in runs)
+        assert compiled == pytest.approx(plain, rel=1e-3)
+
+
+def test_a_subclass_must_vouch_for_its_loss():
+    class Mine(NAF):
+        pass
+
+    with pytest.raises(UserError, match="Mine sets `traceable = True`"):
+        Mine("Pendulum-v1", compile=True)
+
+
+@pytest.mark.parametrize(
+    ("model", "trainer", "cause"),
+    [({"optimizer": "SGD"}, {}, "plain Adam"), ({}, {"precision": "bf16-mixed"}, "precision")],
+)
+def test_what_cannot_be_compiled_is_refused(model, trainer, cause):
+    with pytest.raises(UserError, match=cause):
+        train(DQN("CartPole-v1", compile=True, **model), 10, **trainer)
