@@ -28,7 +28,7 @@ def main(folder: Path) -> None:
     start(f"{RUN} --folder {folder}/killed --stop.steps 2").join()
     checkpoints, mid_save = folder / "killed/checkpoints", 0
     for _ in range(KILLS):
-        for partial in checkpoints.glob("*.partial"):
+        for partial in checkpoints.glob(".*.partial.*"):
             partial.unlink()
         process = start(
             f"--ckpt_path {folder}/killed --stop.steps null --saving.every_seconds 0.02"
@@ -37,7 +37,7 @@ def main(folder: Path) -> None:
         assert process.is_alive(), "it did not resume"
         process.kill()
         process.join()
-        mid_save += any(checkpoints.glob("*.partial"))
+        mid_save += any(checkpoints.glob(".*.partial.*"))
     steps = read_checkpoint(checkpoints / "last.ckpt")["steps"] + 1000
     start(f"--ckpt_path {folder}/killed --stop.steps {steps} --saving.every_seconds 60").join()
     start(f"{RUN} --folder {folder}/whole --stop.steps {steps}").join()

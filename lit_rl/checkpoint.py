@@ -1,7 +1,6 @@
 """Checkpoint files: versioned, written atomically, and read without unpickling."""
 
 import os
-from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from lit_rl.errors import UserError
+from lit_rl.files import replacing
 
 FORMAT_KEY = "lit_rl_format"
 FORMAT_VERSION = 1
@@ -51,17 +51,13 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:
     """Streams to a file beside `path`, which replaces it only once it is whole and on the disk."""
     path = Path(path)
-    partial = path.with_name(path.name + ".partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with replacing(path) as partial, partial.open("wb") as file:
             torch.save(content | {FORMAT_KEY: FORMAT_VERSION}, file)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
     except (OSError, RuntimeError) as error:
-        with suppress(OSError):
-            partial.unlink()
         # torch reports a failed write as a RuntimeError, raised while it handles the OSError.
         cause = error.__context__ if isinstance(error.__context__, OSError) else error
         raise UserError(

@@ -98,14 +98,16 @@ def main(argv: list[str] | None = None) -> int:
     try:
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
             result = run(command, options, rest, started)
+        if result is not None:
+            print(json.dumps(result.as_dict()) if as_json else result, flush=True)
+    except BrokenPipeError:  # as under `| head`; Python would flush again on its way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (UserError, OSError) as error:
         print(f"lit-rl {command}: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130
-    if result is None:
-        return 0
-    print(json.dumps(result.as_dict()) if as_json else result)
     if signal := getattr(result, "signal", None):
         return 128 + signal
     return 1 if getattr(result, "failed", None) else 0

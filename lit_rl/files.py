@@ -8,7 +8,7 @@ from pathlib import Path
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A file to write in place of `path`. It takes that name only if nothing goes wrong."""
-    partial = path.with_name(f"{path.name}.partial")
+    partial = path.with_name(f".{path.stem}.partial{path.suffix.lower()}")  # writers go by suffix
     try:
         yield partial
         partial.replace(path)

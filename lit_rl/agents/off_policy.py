@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,8 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lit_rl.agents.saved_state import policy_state, resume, training_state
 from lit_rl.agents.updates import CompiledUpdate, Update, require_traceable
-from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint
 from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.vector import Envs
@@ -341,24 +339,6 @@ class OffPolicyAgent(LightningModule):
 
     # Saving
 
-    def policy_state(self) -> dict[str, Any]:
-        """All that `load_policy` and `init_from` need."""
-        history = self.history
-        if self.collector and self.steps and self.collector.extremes.size:
-            low, high = self.collector.extremes
-            history = history | widened(history, low.min(0), high.max(0))
-        return {
-            FORMAT_KEY: FORMAT_VERSION,
-            "agent": f"{type(self).__module__}.{type(self).__qualname__}",
-            "hyper_parameters": dict(self.hparams),
-            "env": asdict(self.env),
-            "interface": asdict(self.interface),
-            "history": history,
-            "calibrated": self.calibrated,
-            "steps": self.steps,
-            "state_dict": {name: t.to("cpu", copy=True) for name, t in self.state_dict().items()},
-        }
-
     def load_policy_state(self, state: dict[str, Any]) -> None:
         self.load_state_dict(state["state_dict"])
         self.history, self.calibrated = state["history"], state["calibrated"]
@@ -381,49 +361,15 @@ class OffPolicyAgent(LightningModule):
             self.collector.load_state_dict(state["collector"])
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint |= self.policy_state()
-        checkpoint["training"] = {
-            "updates": self.updates,
-            "pretrained": self.pretrained,
-            "statistics": self.statistics.state_dict(),
-            "ranks": self.trainer.world_size,
-            "first_rank": self.rank_state(),
-        }
+        checkpoint |= policy_state(self) | {"training": training_state(self)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if not hasattr(self, "stream"):  # `load_from_checkpoint`, which wants only the policy
+        if hasattr(self, "stream"):
+            resume(self, checkpoint)
+        else:  # `load_from_checkpoint`, which wants only the policy
             self.env = EnvConfig(**checkpoint["env"])
             self.connect(Interface(**checkpoint["interface"]))
             self.load_policy_state(checkpoint)
-            return
-        self._check_resumable(checkpoint)
-        training = checkpoint["training"]
-        self.load_policy_state(checkpoint)
-        self.stream.steps, self.updates = checkpoint["steps"], training["updates"]
-        self.pretrained = training["pretrained"]
-        self.statistics.load_state_dict(training["statistics"])
-        if self.global_rank == 0:
-            self.load_rank_state(training["first_rank"])
-        else:
-            name = checkpoint["rank_files"][self.global_rank - 1]
-            self.load_rank_state(read_checkpoint(Path(str(self.trainer.ckpt_path)).with_name(name)))
-
-    def _check_resumable(self, checkpoint: dict[str, Any]) -> None:
-        for key, saved in checkpoint["hyper_parameters"].items():
-            given = self.hparams.get(key)
-            require(given == saved, f"model.{key}", given, f"{saved!r} to resume this run")
-        ranks, saved = self.trainer.world_size, checkpoint["training"]["ranks"]
-        require(ranks == saved, "The number of devices", ranks, f"{saved} to resume this run")
-        if ranks > 1 and "rank_files" not in checkpoint:
-            raise UserError("This checkpoint holds one rank's replay. Save with lit_rl's Saver.")
-
-
-def widened(history: dict[str, Any], low: np.ndarray, high: np.ndarray) -> dict[str, list[float]]:
-    """The range of observations that `history` has seen, with these added."""
-    return {
-        "seen_low": np.minimum(history.get("seen_low", low), low).tolist(),
-        "seen_high": np.maximum(history.get("seen_high", high), high).tolist(),
-    }
 
 
 def _finite(answer: Tensor) -> np.ndarray:

@@ -15,6 +15,7 @@ from lightning import Trainer
 
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.experience.stream import Burst
+from lit_rl.files import replacing
 
 HEADERS = {
     "episodes.csv": ("episode", "steps", "seconds", "return", "length"),
@@ -77,9 +78,8 @@ class Records(BurstCallback):
             self.sizes[name] += file.write(lines.encode())
 
     def _replace(self, name: str, text: str) -> None:
-        partial = self.folder / f"{name}.partial"
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(self.folder / name)
+        with replacing(self.folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
 
     def _summarize(self, trainer: Trainer, agent: Any, status: str) -> None:
         device = trainer.strategy.root_device

@@ -10,6 +10,7 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
+from lit_rl.agents.saved_state import policy_state
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.checkpoint import read_checkpoint, write_checkpoint
 from lit_rl.errors import Interruption, require_positive
@@ -87,7 +88,7 @@ class Saver(BurstCallback):
             return
         # Of equal scores the later wins: it has had more training.
         if self.best_score is None or score >= self.best_score:
-            self.best_score, self._best = score, agent.policy_state()
+            self.best_score, self._best = score, policy_state(agent)
 
     def on_train_end(self, trainer: Trainer, agent: Any) -> None:
         self.save(trainer, agent)
@@ -108,7 +109,7 @@ class Saver(BurstCallback):
     def save(self, trainer: Trainer, agent: Any) -> None:
         started = time.monotonic()
         if self.best_score is None:
-            self._best = agent.policy_state()
+            self._best = policy_state(agent)
         self._write_best(trainer)
         # Each further rank writes its own replay, under a new name; last.ckpt then names them all.
         tag = trainer.strategy.broadcast(uuid.uuid4().hex[:8])
@@ -122,7 +123,7 @@ class Saver(BurstCallback):
             getattr(logger.experiment, "flush", logger.save)()  # type: ignore[attr-defined]
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         if trainer.is_global_zero:
-            for file in self.folder.glob("rank*.state*"):
+            for file in self.folder.glob("*rank*.state*"):
                 if file.name not in self._rank_files:
                     file.unlink()
         now = time.monotonic()

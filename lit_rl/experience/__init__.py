@@ -1,0 +1,1 @@
+WINDOW = 20  # episodes in a mean return. Here, so that reports have it without importing torch.

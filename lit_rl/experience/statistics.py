@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import torch
 from torchmetrics import MeanMetric
 
+from lit_rl.experience import WINDOW
 from lit_rl.experience.collector import Episode
 from lit_rl.state import Stateful
-
-WINDOW = 20
 
 
 class EpisodeStatistics(Stateful):

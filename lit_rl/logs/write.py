@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from lit_rl.errors import UserError
+from lit_rl.files import replacing
 from lit_rl.logs.limits import refuse_above
 from lit_rl.logs.rows import as_float32, numbered
 
@@ -40,40 +41,37 @@ def write_log(
     path = Path(path)
     check_writable(path)
     suffix = path.suffix.lower()
-    partial = path.with_name(f".{path.stem}.{os.getpid()}.partial{suffix}")
     try:
-        if suffix == ".npz":
-            np.savez(
-                partial,
-                episode=np.asarray(episode, np.int64),
-                observations=as_float32(observations),
-                actions=as_float32(actions),
-                rewards=as_float32(rewards),
-                terminals=np.asarray(terminated, bool),
-                timeouts=np.asarray(truncated, bool),
-                next_observations=as_float32(next_observations),
-            )
-        else:
-            table = pl.DataFrame(
-                {
-                    "episode": np.asarray(episode, np.int64),
-                    **numbered("obs", observations),
-                    **numbered("action", actions),
-                    "reward": as_float32(rewards),
-                    "terminated": np.asarray(terminated, np.int8),
-                    "truncated": np.asarray(truncated, np.int8),
-                    **numbered("next_obs", next_observations),
-                }
-            )
-            if suffix == ".csv":
-                table.write_csv(partial)
-            elif suffix == ".parquet":
-                table.write_parquet(partial)
+        with replacing(path) as partial:
+            if suffix == ".npz":
+                np.savez(
+                    partial,
+                    episode=np.asarray(episode, np.int64),
+                    observations=as_float32(observations),
+                    actions=as_float32(actions),
+                    rewards=as_float32(rewards),
+                    terminals=np.asarray(terminated, bool),
+                    timeouts=np.asarray(truncated, bool),
+                    next_observations=as_float32(next_observations),
+                )
             else:
-                refuse_above(XLSX_ROWS, len(table), "rows for one sheet", path)
-                table.write_excel(partial)
-        partial.replace(path)
+                table = pl.DataFrame(
+                    {
+                        "episode": np.asarray(episode, np.int64),
+                        **numbered("obs", observations),
+                        **numbered("action", actions),
+                        "reward": as_float32(rewards),
+                        "terminated": np.asarray(terminated, np.int8),
+                        "truncated": np.asarray(truncated, np.int8),
+                        **numbered("next_obs", next_observations),
+                    }
+                )
+                if suffix == ".csv":
+                    table.write_csv(partial)
+                elif suffix == ".parquet":
+                    table.write_parquet(partial)
+                else:
+                    refuse_above(XLSX_ROWS, len(table), "rows for one sheet", path)
+                    table.write_excel(partial)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error}") from error
-    finally:
-        partial.unlink(missing_ok=True)

@@ -108,8 +108,7 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), replacing(path) as partial:
         try:
             program = torch.export.export(graph, tuple(inputs))
-            with partial.open("wb") as file:
-                aoti_compile_and_package(program, package_path=file, inductor_configs=options)
+            aoti_compile_and_package(program, package_path=str(partial), inductor_configs=options)
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(f"model.compile needs a C++ compiler, and failed: {cause}") from error

@@ -12,6 +12,7 @@ import torch
 
 from lit_rl.agents.policy import load_policy
 from lit_rl.errors import UserError, require
+from lit_rl.files import replacing
 
 
 @dataclass
@@ -60,13 +61,12 @@ def export(run: str, out: str) -> Exported:
         "actions": interface.choices or None,
     }
     dtype = getattr(torch, interface.observation_dtype)
+    example = torch.zeros(2, *interface.observation_shape, dtype=dtype)  # 1 would fix the batch
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             _Shaped(policy.agent).eval(),
-            (
-                torch.zeros(2, *interface.observation_shape, dtype=dtype),
-            ),  # 1 would fix the batch size
+            (example,),
             input_names=["observation"],
             output_names=["action"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -78,7 +78,6 @@ def export(run: str, out: str) -> Exported:
     program.model.metadata_props.update(
         {k: json.dumps(v) for k, v in metadata.items() if v is not None}
     )
-    partial = path.with_name(f"{path.stem}.partial.onnx")
-    program.save(partial, external_data=False)
-    partial.replace(path)
+    with replacing(path) as partial:
+        program.save(partial, external_data=False)
     return Exported(out, metadata)

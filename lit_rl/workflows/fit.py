@@ -24,7 +24,7 @@ from lit_rl.callbacks.figures import WeightPicture
 from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.records import Records
 from lit_rl.errors import UserError, require
-from lit_rl.experience.statistics import WINDOW
+from lit_rl.experience import WINDOW
 from lit_rl.workflows.hardware import choose_devices, tune_process
 from lit_rl.workflows.run_folder import run_lock
 from lit_rl.workflows.settings import Settings

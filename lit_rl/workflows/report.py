@@ -12,9 +12,10 @@ import jinja2
 import numpy as np
 
 from lit_rl.errors import require
+from lit_rl.experience import WINDOW
 from lit_rl.workflows.reports import statistics
 from lit_rl.workflows.reports.curves import draw_task
-from lit_rl.workflows.reports.runs import WINDOW, Group, find_groups
+from lit_rl.workflows.reports.runs import Group, Run, find_groups
 
 Row = dict[str, Any]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -79,11 +80,15 @@ def _summarize(group: Group, baseline: Group, last: int, thresholds: list[float]
         return row
     sides = [group.finished, [] if group is baseline else baseline.finished]
     scores, theirs = (np.array([run.episodes["return"][-last:].mean() for run in s]) for s in sides)
-    row["mean"] = float(scores.mean())
-    if len(scores) > 1:
-        row["std"] = float(scores.std(ddof=1))
+    row |= _spread("mean", "std", scores)
     row |= _columns("iqm", statistics.estimate(scores, statistics.interquartile_mean))
     row |= _compare("", scores, theirs, ("worse", "better"))
+    for name, measure in (("overall", Run.overall), ("evaluation", Run.last_evaluation)):
+        ours, others = (np.array([measure(run) for run in side]) for side in sides)
+        if np.isfinite(ours).all():
+            row |= _spread(name, f"{name}_std", ours)
+            if np.isfinite(others).all():
+                row |= _compare(f"{name}_", ours, others, ("worse", "better"))
     for threshold in thresholds:
         for unit in ("steps", "seconds"):
             ours, others = (
@@ -97,6 +102,11 @@ def _summarize(group: Group, baseline: Group, last: int, thresholds: list[float]
             row[name] = float(median) if math.isfinite(median) else "never"
             row |= _compare(f"{name}_", ours[:, 0], others[:, 0], ("sooner", "later"))
     return row
+
+
+def _spread(mean: str, deviation: str, values: np.ndarray) -> Row:
+    row = {mean: float(values.mean())}
+    return row | {deviation: float(values.std(ddof=1))} if len(values) > 1 else row
 
 
 def _compare(prefix: str, ours: np.ndarray, theirs: np.ndarray, words: tuple[str, str]) -> Row:

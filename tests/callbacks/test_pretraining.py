@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from lit_rl import NAF, load_policy
+from lit_rl.agents.saved_state import policy_state
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.phases import Clone, OfflineQ
 from lit_rl.callbacks.pretraining import Pretraining
@@ -32,7 +33,7 @@ class Stages(BurstCallback):
             self.on_train_end(None, agent)
 
     def on_train_end(self, trainer, agent):
-        self.weights.append(agent.policy_state()["state_dict"])
+        self.weights.append(policy_state(agent)["state_dict"])
 
 
 def stages(log, **settings):

@@ -32,6 +32,16 @@ def test_scores_and_differences():
     assert base["std"] == pytest.approx((50 / 3) ** 0.5)
     assert (far["difference"], far["verdict"]) == (100, "better")
     assert (near["difference"], near["verdict"], near["failed"]) == (1, "within the noise", 1)
+    assert (far["overall"], far["overall_difference"]) == pytest.approx((1981 / 21, 1981 / 21 - 4))
+    assert "evaluation" not in far
+
+
+def test_the_last_evaluation_of_each_run_counts():
+    for seed, last in enumerate([10, 30]):
+        write_run("a", seed, [0])
+        Path(f"runs/run0{seed}/evaluations.csv").write_text(f"steps,mean_return\n0,99\n5,{last}\n")
+    (row,) = report("runs").results
+    assert (row["evaluation"], row["evaluation_std"]) == pytest.approx((20, 200**0.5))
 
 
 def test_a_run_that_never_reaches_a_threshold_is_counted_as_such():

@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from lit_rl.workflows.reports.runs import WINDOW, Group
+from lit_rl.experience import WINDOW
+from lit_rl.workflows.reports.runs import Group
 
 POINTS = 300
 MOST_LINES = 6

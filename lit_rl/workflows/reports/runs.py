@@ -11,10 +11,10 @@ import polars as pl
 import yaml
 
 from lit_rl.errors import UserError
+from lit_rl.experience import WINDOW
 from lit_rl.workflows.config_files import dotted
 from lit_rl.workflows.run_folder import run_status
 
-WINDOW = 20  # episodes in a moving mean
 NOT_A_SETTING = (
     "seed_everything",
     "ckpt_path",
@@ -71,6 +71,14 @@ class Run:
             "steps": np.array([p.step for p in points]),
             "q": np.array([p.value for p in points]),
         }
+
+    def overall(self) -> float:
+        """The mean return of every training episode, which rewards learning early."""
+        return self.episodes["return"].mean()
+
+    def last_evaluation(self) -> float:
+        returns = self.evaluations["mean_return"]
+        return returns[-1] if returns.size else np.nan
 
     def reaching(self, threshold: float, unit: str) -> tuple[float, bool]:
         """When a full window's mean first reached it; if it never did, when the run ended."""

@@ -1,0 +1,119 @@
+"""Seconds for a step of training, or for an update offline, once it is under way."""
+
+import json
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import peers
+from clock import Clock
+from tasks import random_log
+
+
+class Work(NamedTuple):
+    """What every library is asked to do. Each update is on float32, with Adam."""
+
+    env: str
+    hidden: list[int]
+    batch: int
+    steps_per_update: int = 1  # and as many environments
+    seconds: float = 2.0
+
+    def clock(self) -> Clock:
+        return Clock(settling=300, seconds=self.seconds)
+
+
+def ours(work: Work, options: str, counter: str = "steps") -> float:
+    from lit_rl.callbacks.base import BurstCallback
+    from lit_rl.workflows.fit import fit
+
+    clock = work.clock()
+
+    class Timer(BurstCallback):
+        def after_burst(self, agent, burst) -> None:
+            agent.trainer.should_stop = not clock.goes_on(getattr(agent, counter))
+
+    globals()["Timer"], Timer.__qualname__ = Timer, "Timer"
+    fit(
+        [
+            *options.split(),
+            f"--model.hidden={json.dumps(work.hidden)}",
+            f"--model.batch_size={work.batch}",
+            f"--model.learning_starts={peers.WARM_UP}",
+            f"--trainer.callbacks+={__name__}.Timer",
+        ]
+    )
+    return clock.each
+
+
+def online(work: Work, options: str) -> float:
+    env = f"--env.id {work.env} --env.num_envs {work.steps_per_update}"
+    return ours(work, f"{options} {env} --model.updates_per_step {1 / work.steps_per_update}")
+
+
+def dqn(work: Work, options: str = "", model: str = "DQN") -> float:
+    greedy = f"--model.epsilon_steps 0 --model.epsilon_end {peers.EPSILON}"
+    sticky = "--env.kwargs.repeat_action_probability 0" * work.env.startswith("ALE/")
+    return online(work, f"--model {model} {greedy} {sticky} {options}")
+
+
+def offline(work: Work, actions: int, phase: str, options: str = "") -> float:
+    np.savez("log.npz", **random_log(actions))
+    phases = f'--pretrain.phases=[{{"class_path":"{phase}"}}] --pretrain.updates 1000000'
+    return ours(work, f"--model NAF --pretrain.log log.npz {phases} {options}", "updates")
+
+
+COMPILED = "--model.compile true"
+
+
+def vector_cases(work: Work) -> dict:
+    return {
+        "SB3 DQN": partial(peers.sb3_dqn, work),
+        "TorchRL DQN": partial(peers.torchrl_dqn, work),
+        "DQN": partial(dqn, work),
+        "DQN, compiled": partial(dqn, work, COMPILED),
+        "WeightedDQN, compiled": partial(dqn, work, COMPILED, "WeightedDQN"),
+    }
+
+
+def atari_cases(game: str) -> dict:
+    work = Work(f"ALE/{game}-v5", [512], 32, 4, seconds=5)
+    return {
+        "SB3 DQN": partial(peers.sb3_dqn, work, threads=2),
+        "TorchRL DQN": partial(peers.torchrl_dqn, work, threads=2),
+        "DQN": partial(dqn, work),
+        "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
+    }
+
+
+def online_cases(env: str) -> dict:
+    work = Work(env, [64, 64], 128)
+    return {
+        "SB3 TD3": partial(peers.sb3_td3, work),
+        "TorchRL TD3": partial(peers.torchrl_td3, work),
+        "NAF": partial(online, work, "--model NAF"),
+        "NAF, compiled": partial(online, work, f"--model NAF {COMPILED}"),
+    }
+
+
+def offline_cases(actions: int) -> dict:
+    work = Work("", [64, 64], 128)
+    return {
+        "d3rlpy TD3+BC": partial(peers.d3rlpy_td3_bc, work, actions),
+        "Q-learning": partial(offline, work, actions, "OfflineQ"),
+        "Q-learning, compiled": partial(offline, work, actions, "OfflineQ", COMPILED),
+        "method E": partial(offline, work, actions, "Improve"),
+        "method E, compiled": partial(offline, work, actions, "Improve", COMPILED),
+    }
+
+
+GROUPS = {
+    "cartpole-small": vector_cases(Work("CartPole-v1", [64, 64], 32, 4)),
+    "cartpole-large": vector_cases(Work("CartPole-v1", [256, 256], 256, 4)),
+    "atari-pong": atari_cases("Pong"),
+    "atari-seaquest": atari_cases("Seaquest"),
+    "online-1": online_cases("Pendulum-v1"),
+    "online-20": online_cases("tasks:Levers20-v0"),
+    "offline-1": offline_cases(1),
+    "offline-20": offline_cases(20),
+}
