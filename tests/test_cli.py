@@ -72,6 +72,18 @@ def test_an_endless_episode_ends_the_try_and_not_the_run(monkeypatch):
     assert (saved(run)["steps"], rows(run, "evaluations")) == (90, [])
 
 
+def test_a_video_of_an_environment_without_pictures_is_refused(capsys):
+    run = fit("--model DQN --env.id tests.toys:Counter-v0 --stop.steps 3")
+    assert main(["evaluate", str(run), "--video", "game.gif"]) == 1
+    assert "render mode rgb_array" in capsys.readouterr().err
+
+
+def test_a_closed_pipe_ends_a_command_quietly(half_log):
+    process = start(f"inspect {half_log}")
+    process.stdout.close()
+    assert (process.wait(60), process.stderr.read()) == (141, "")
+
+
 def test_each_episode_depends_on_its_own_seed_alone(capsys):
     run = fit("--config naf_pendulum --stop.steps 1")
     five = answer(capsys, f"evaluate {run} --episodes 5")["returns"]

@@ -2,6 +2,8 @@
 
 import importlib
 import os
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -64,10 +66,9 @@ class EnvConfig:
         try:
             if not _is_atari(spec):
                 require(not self.crop_rows, "env.crop_rows", self.crop_rows, "null except on Atari")
-                kwargs: dict[str, Any] = self.kwargs | (
-                    {"render_mode": "rgb_array"} if filmed else {}
-                )
-                make = partial(gym.make, spec, disable_env_checker=True, **kwargs)
+                make = partial(gym.make, spec, disable_env_checker=True, **self.kwargs)
+                if filmed:
+                    make = partial(_with_pictures, make)
                 return GymEnvs(make, count, self.actions, self._is_simulated(spec))
             # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
             settings = (
@@ -95,12 +96,22 @@ class EnvConfig:
                 importlib.import_module(module)
             return gym.spec(name)
         except (ImportError, gym.error.Error) as error:
-            raise UserError(f"env.id {self.id!r} is unknown: {error}") from error
+            hint = "" if module else f" If a module registers it, write my_module:{name}."
+            raise UserError(f"env.id {self.id!r} is unknown: {error}{hint}") from error
 
     def _is_simulated(self, spec: EnvSpec) -> bool:
         if self.simulated is None:
             return str(spec.entry_point).startswith("gymnasium.envs.")
         return self.simulated
+
+
+def _with_pictures(make: Callable[..., gym.Env]) -> gym.Env:
+    with warnings.catch_warnings(action="ignore"):  # Gymnasium only warns of a missing mode
+        env = make(render_mode="rgb_array")
+    if "rgb_array" not in env.metadata.get("render_modes", ()):
+        env.close()
+        raise UserError("--video needs the render mode rgb_array, which this environment lacks.")
+    return env
 
 
 def usable_cores() -> int:

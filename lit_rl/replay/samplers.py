@@ -10,6 +10,7 @@ from lit_rl.state import Stateful
 
 PEAK_DECAY = 0.9  # per step of the environments, so an early outlier is soon forgotten
 LEAST_ERROR = 1e-8  # no slot becomes impossible to draw
+MOST_ERROR = 1e38  # nor does an overflow make the total infinite
 
 
 class Sampler(Stateful):
@@ -78,8 +79,8 @@ class WeightedSampler(Sampler):
             return
         slots, errors = zip(*self._reported, strict=True)
         self._reported = []
-        measured = np.nan_to_num(torch.cat(errors).cpu().numpy()).astype(np.float64)
-        weights = np.maximum(measured, LEAST_ERROR) ** self.exponent
+        measured = torch.cat(errors).cpu().numpy().astype(np.float64)
+        weights = np.minimum(np.fmax(measured, LEAST_ERROR), MOST_ERROR) ** self.exponent
         if self.peak is None:
             # Until now there was no scale, and waiting slots would be starved or would swamp.
             self.tree.load(np.where(self.tree.weights > 0, weights.max(), 0))

@@ -4,9 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
-# NumPy's cost is per call, not per element, so a wide and shallow tree is fastest.
-FANOUT = 32
+# NumPy's cost is mostly for each call, so a wide and shallow tree is fastest.
+FANOUT = 16
 TOP = 4096  # the most nodes in the top level, which is searched directly
+# A draw that rounding has carried to the very top would land past the last weighted slot.
+ALMOST_ONE = 1 - 2**-52
 
 
 class SumTree:
@@ -26,32 +28,32 @@ class SumTree:
         for below, level in pairwise(self.levels):
             # Summed afresh rather than adjusted, so rounding errors cannot build up.
             slots = slots // FANOUT
-            level[slots] = below.reshape(-1, FANOUT).take(slots, 0).sum(1)
+            level[slots] = _sums(below.reshape(-1, FANOUT).take(slots, 0))
 
     def load(self, weights: np.ndarray) -> None:
         """Set the first leaves all at once, in O(n)."""
         self.weights[: len(weights)] = weights
         for below, level in pairwise(self.levels):
-            level[: len(below) // FANOUT] = below.reshape(-1, FANOUT).sum(1)
+            level[: len(below) // FANOUT] = _sums(below.reshape(-1, FANOUT))
 
     def find(self, fractions: np.ndarray) -> np.ndarray | None:
         """The slots at these fractions of the total weight; None if there is no weight at all."""
         running = self.levels[-1].cumsum()
         if not running[-1] > 0:
             return None
-        mass = _below(fractions * running[-1], running[-1])
+        mass = np.minimum(fractions, ALMOST_ONE) * running[-1]
         nodes = running.searchsorted(mass, side="right")
-        mass -= np.where(nodes > 0, running[nodes - 1], 0)
-        rows = np.arange(len(nodes))
+        mass -= running[nodes - 1] * (nodes > 0)
+        starts = np.arange(0, FANOUT * len(nodes), FANOUT)
         for level in reversed(self.levels[:-1]):
             running = level.reshape(-1, FANOUT).take(nodes, 0).cumsum(1)
-            mass = _below(mass, running[:, -1])
+            mass = np.minimum(mass, ALMOST_ONE * running[:, -1])
             child = (running > mass[:, None]).argmax(1)
-            mass -= np.where(child > 0, running[rows, child - 1], 0)
             nodes = nodes * FANOUT + child
+            if level is not self.weights:
+                mass -= running.take(starts + child - 1) * (child > 0)
         return nodes
 
 
-def _below(mass: np.ndarray, total: np.ndarray) -> np.ndarray:
-    """A draw that rounding has carried to the very top would land past the last weighted slot."""
-    return np.minimum(mass, np.nextafter(total, 0))
+def _sums(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij->i", rows)  # `sum` takes three times as long on short rows
