@@ -1,5 +1,5 @@
-# Weighted DQN, tuned to win Pong in two to four minutes on two cores. docs/dqn.md explains the recipe.
-# Another game: --env.id ALE/Breakout-v5 --env.actions null --stop.mean_return null --stop.steps 500000
+# Weighted DQN, tuned to win Pong in about two minutes on two cores. docs/dqn.md explains the recipe.
+# For another game, start from dqn_weighted_atari.yaml.
 env:
   id: ALE/Pong-v5
   kwargs: {repeat_action_probability: 0.0, img_height: 52, img_width: 40, stack_num: 3}
@@ -10,30 +10,32 @@ env:
 model:
   class_path: WeightedDQN
   init_args:
-    convolutions: [[16, 4, 3], [32, 3, 2]]
+    convolutions: [[16, 4, 3]]
+    scan_rows: [40, 64, 7]
     hidden: [256]
     layer_norm: true
     subtract_background: true
     dueling: true
-    lr: 0.0015
-    lr_end: 0.0002
-    lr_steps: 400000
-    optimizer_args: {eps: 0.00015}
-    n_step: 5
+    action_gap: 0.6
+    lr: 0.002
+    lr_end: 0.00015
+    lr_steps: 240000
+    optimizer_args: {eps: 0.00001}
+    gamma: 0.985
+    n_step: 6
     batch_size: 64
     updates_per_step: 0.0625
     learning_starts: 4000
-    replay_size: 40000
-    target_sync: 1000
+    replay_size: 30000
+    target_sync: 800
     epsilon_end: 0.0001
     epsilon_steps: 15000
     longest_hold: 100
-    predict: change
-    predictor_hidden: 32
-    predictor_pool: 4
-    trunk_gradient: 0.0003
-    exponent: 0.3
-    correction: 0.5
+    predict: features
+    predictor_hidden: 48
+    td_share: 0.4
+    exponent: 0.9
+    correction: 0.3
 evaluation:
   episodes: 20
 stop:

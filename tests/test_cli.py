@@ -72,8 +72,9 @@ def test_an_endless_episode_ends_the_try_and_not_the_run(monkeypatch):
     assert (saved(run)["steps"], rows(run, "evaluations")) == (90, [])
 
 
-def test_a_video_of_an_environment_without_pictures_is_refused(capsys):
-    run = fit("--model DQN --env.id tests.toys:Counter-v0 --stop.steps 3")
+def test_a_video_of_an_environment_without_pictures_is_refused(capsys, monkeypatch):
+    monkeypatch.setattr("gymnasium.envs.classic_control.CartPoleEnv.metadata", {"render_modes": []})
+    run = fit("--model DQN --env.id CartPole-v1 --stop.steps 3")
     assert main(["evaluate", str(run), "--video", "game.gif"]) == 1
     assert "render mode rgb_array" in capsys.readouterr().err
 

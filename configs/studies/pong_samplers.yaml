@@ -1,5 +1,5 @@
-# Which sampler wins Pong soonest? The fast recipe with each, to +18. It takes about an hour.
-set: {stop.steps: 600000}
+# Which sampler wins Pong soonest? The fast recipe with each, to +18. It takes about 20 minutes.
+set: {stop.steps: 350000, stop.confirm: false}
 grid:
   - {label: uniform, config: dqn_pong_fast}
   - {label: weighted, config: dqn_weighted_pong_fast}

@@ -32,10 +32,12 @@ class DQN(OffPolicyAgent):
     Args:
         hidden: Sizes of the fully connected layers. Default: [512] for images, else [128, 128].
         convolutions: [channels, kernel, stride] of each layer. Default: the Nature paper's.
+        scan_rows: [code size, filters, kernel] of a `RowScanner` after the convolutions.
         layer_norm: Normalize the fully connected layers.
         subtract_background: See only what differs from each pixel's usual value.
         dueling: Learn a state's value apart from the actions' advantages.
         double: Choose the next action with the online network, and value it with the target.
+        action_gap: Lower an action's target by this share of its shortfall from the best action.
         target_sync: Steps between copies to the target network.
         epsilon_start: The first chance of a random action.
         epsilon_end: The last chance of a random action.
@@ -56,10 +58,12 @@ class DQN(OffPolicyAgent):
         *args: Any,
         hidden: list[int] | None = None,
         convolutions: list[list[int]] | None = None,
+        scan_rows: list[int] | None = None,
         layer_norm: bool = False,
         subtract_background: bool = False,
         dueling: bool = False,
         double: bool = False,
+        action_gap: float = 0.0,
         target_sync: int = 1000,
         epsilon_start: float = 1.0,
         epsilon_end: float = 0.05,
@@ -76,6 +80,7 @@ class DQN(OffPolicyAgent):
         require(sampler in self.samplers, "model.sampler", sampler, f"one of {self.samplers}")
         require_positive("model", target_sync=target_sync, longest_hold=longest_hold)
         require_not_negative("model", epsilon_steps=epsilon_steps, exponent=exponent)
+        require(0 <= action_gap < 1, "model.action_gap", action_gap, "from 0 to below 1")
         require_fraction(
             "model", epsilon_start=epsilon_start, epsilon_end=epsilon_end, correction=correction
         )
@@ -91,7 +96,11 @@ class DQN(OffPolicyAgent):
         if interface.is_image:
             is_bytes = interface.observation_dtype == "uint8"
             encoder = ImageEncoder(
-                shape, is_bytes, settings.convolutions, settings.subtract_background
+                shape,
+                is_bytes,
+                settings.convolutions,
+                settings.subtract_background,
+                settings.scan_rows,
             )
             hidden = settings.hidden or [512]
         else:
@@ -138,18 +147,28 @@ class DQN(OffPolicyAgent):
         return self.td_loss(self.q.encode(batch.obs), batch)
 
     def td_loss(self, features: Tensor, batch: Batch) -> Tensor:
+        return self.clipped_loss(self.td_error(features, batch), batch)
+
+    def clipped_loss(self, error: Tensor, batch: Batch) -> Tensor:
         """The Huber loss, whose gradient is the TD error clipped to ±1."""
-        target = self.td_target(batch)
-        value = self.q.head(features).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         if self.hparams.sampler == "td_error":
-            self.sampler.update(batch.slots, (target - value.detach()).abs())
-        loss = batch.mean(F.huber_loss(value, target, reduction="none"))
+            self.sampler.update(batch.slots, error.detach().abs())
+        loss = batch.mean(F.huber_loss(error, torch.zeros_like(error), reduction="none"))
         self.track("loss/td", loss)
         return loss
 
+    def td_error(self, features: Tensor, batch: Batch, after: Tensor | None = None) -> Tensor:
+        """`after` is the target network's features of the next state, if they are at hand."""
+        target = self.td_target(batch, after)
+        q = self.q.head(features)
+        value = q.gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        if gap := self.hparams.action_gap:  # advantage learning (Bellemare et al., 2016)
+            target = target.sub(q.detach().amax(1) - value.detach(), alpha=gap)
+        return value - target
+
     @torch.no_grad()
-    def td_target(self, batch: Batch) -> Tensor:
-        q = self.target(batch.next_obs)
+    def td_target(self, batch: Batch, after: Tensor | None = None) -> Tensor:
+        q = self.target(batch.next_obs) if after is None else self.target.head(after)
         if self.hparams.double:
             value = q.gather(1, self.q(batch.next_obs).argmax(1, keepdim=True)).squeeze(1)
         else:

@@ -58,10 +58,11 @@ class OffPolicyAgent(LightningModule):
         max_grad_norm: Longer gradients are cut to this length.
         optimizer: The name of a class in `torch.optim`.
         optimizer_args: Its arguments other than the learning rate.
-        compile: Run each update as one piece of machine code, or as a CUDA graph.
+        compile: On a CPU, run each update as one piece of machine code. Needs a C++ compiler.
     """
 
     hparams: Any
+    _explorer: Function | None
     clip_rewards = False
 
     def __init__(
@@ -242,13 +243,12 @@ class OffPolicyAgent(LightningModule):
         if not self.hparams["compile"]:
             return self.consult(network, obs)
         if self._explorer is None:
-            example = torch.from_numpy(obs).to(self.device)
-            self._explorer = compiled(torch.no_grad(lambda x: [network(x)]), [example])
+            self._explorer = compiled(lambda x: [network(x).detach()], [torch.from_numpy(obs)])
         return _finite(self._explorer(torch.from_numpy(obs))[0])
 
     def on_train_start(self) -> None:
         self._logged_at = self.steps, time.monotonic()
-        self._explorer: Function | None = None
+        self._explorer = None
         self.update = CompiledUpdate(self) if self.hparams.compile else Update(self)
 
     def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:

@@ -100,7 +100,7 @@ def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
             raise UserError(f"init_from has {what} {theirs}, and this run has {ours}.")
     if (theirs := len(saved["action_low"])) != (ours := len(agent.interface.action_low)):
         raise UserError(f"init_from has {theirs} action(s), and this run has {ours}.")
-    for key in ("hidden", "convolutions", "layer_norm", "dueling"):
+    for key in ("hidden", "convolutions", "scan_rows", "layer_norm", "dueling"):
         theirs, ours = state["hyper_parameters"].get(key), agent.hparams.get(key)
         require(ours == theirs, f"model.{key}", ours, f"{theirs}, as in init_from")
     # An A-network on one side only does not matter to the policy.

@@ -79,12 +79,12 @@ class CompiledUpdate(Update):
 
     def __init__(self, agent: Any) -> None:
         super().__init__(agent)
-        needs = "false with several devices, mixed precision, a profiler or gradient hooks"
-        require(self.plain, "model.compile", True, needs)
+        needs = "false with a GPU, several devices, mixed precision, a profiler or gradient hooks"
+        require(self.plain and self.device.type == "cpu", "model.compile", True, needs)
         usual = isinstance(self.optimizer, Adam) and self.optimizer.is_usual
         require(usual, "model.compile", True, "false unless the optimizer is plain Adam")
         (self.group,) = self.optimizer.param_groups
-        self.rate, self.rate_is = torch.zeros((), device=self.device), 0.0
+        self.rate, self.rate_is = torch.zeros(()), 0.0
         self.traced: dict[tuple, Callable[[Batch], None]] = {}
 
     def run(self, batch: Batch) -> None:
@@ -93,7 +93,7 @@ class CompiledUpdate(Update):
             self.rate.fill_(self.rate_is)
         key = self.agent.objective, batch.weight is None, *self.agent.frozen
         if key not in self.traced:
-            self.traced[key] = self._trace(batch.to(self.device))
+            self.traced[key] = self._trace(batch)
         self.traced[key](batch)
 
     def forget_momentum(self) -> None:
@@ -101,7 +101,8 @@ class CompiledUpdate(Update):
         self.traced.clear()  # they hold the old state
 
     def _trace(self, example: Batch) -> Callable[[Batch], None]:
-        agent, names = self.agent, []
+        agent = self.agent
+        names: list[str] = []
         fields = [name for name, part in example._asdict().items() if isinstance(part, Tensor)]
 
         def update(*parts: Tensor) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+import torch.nn.functional as F
 from torch import Tensor
 
 from lit_rl.agents.dqn import DQN, SamplerName
@@ -18,10 +19,12 @@ class WeightedDQN(DQN):
     Args:
         sampler: What sets a transition's chance of being replayed.
         predict: The paper's next `state`, or the `change` over the transition's `n_step` steps,
-            with each element in units of how much it usually changes.
+            with each element in units of how much it usually changes, or the change in the
+            Q-network's own `features`.
         predictor_hidden: The width of the A-network's two hidden layers.
         predictor_pool: Predict an image as means over squares of this many pixels a side.
         trunk_gradient: The share of the A-network's gradient that reaches the Q-network.
+        td_share: Mix in the TD error: the weight is W^(1 − td_share) × |TD error|^td_share.
     """
 
     traceable = True
@@ -31,19 +34,22 @@ class WeightedDQN(DQN):
         self,
         *args: Any,
         sampler: SamplerName = "prediction_error",
-        predict: Literal["state", "change"] = "state",
+        predict: Literal["state", "change", "features"] = "state",
         predictor_hidden: int = 64,
         predictor_pool: int = 1,
         trunk_gradient: float = 0.0,
+        td_share: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, sampler=sampler, **kwargs)
         require_positive("model", predictor_hidden=predictor_hidden, predictor_pool=predictor_pool)
-        require_fraction("model", trunk_gradient=trunk_gradient)
+        require_fraction("model", trunk_gradient=trunk_gradient, td_share=td_share)
 
     def build(self, interface: Interface) -> None:
         super().build(interface)
         shape, pool = interface.frame_shape, self.hparams.predictor_pool
+        if self.hparams.predict == "features":
+            shape = (self.q.encode.size,)
         fits = pool == 1 or (len(shape) == 2 and pool <= min(shape))
         require(fits, "model.predictor_pool", pool, "1, or at most the side of a grey image")
         self.predictor = NextStatePredictor(
@@ -55,24 +61,33 @@ class WeightedDQN(DQN):
     def calibrate(self, examples: Batch) -> None:
         super().calibrate(examples)
         is_bytes = self.interface.observation_dtype == "uint8"
-        if self.hparams.predict == "change" or not is_bytes:
+        predict = self.hparams.predict
+        if predict == "change" or (predict == "state" and not is_bytes):
             self.outcome_scaler.fit(self.outcome(examples), floor=float(is_bytes))
 
     def loss(self, batch: Batch) -> Tensor:
-        features = self.q.encode(batch.obs)
-        surprise = self.next_state_error(features, batch)  # [batch]
+        features, after = self.q.encode(batch.obs), self.target.encode(batch.next_obs)
+        surprise = self.next_state_error(features, batch, after)  # [batch]
+        td_error = self.td_error(features, batch, after)
         if self.hparams.sampler == "prediction_error":
-            self.sampler.update(batch.slots, surprise.detach())
+            weight = surprise.detach()
+            if share := self.hparams.td_share:
+                weight = weight ** (1 - share) * td_error.detach().abs() ** share
+            self.sampler.update(batch.slots, weight)
         prediction_loss = surprise.mean()
         self.track("loss/prediction", prediction_loss)
-        return self.td_loss(features, batch) + prediction_loss
+        return self.clipped_loss(td_error, batch) + prediction_loss
 
-    def next_state_error(self, features: Tensor, batch: Batch) -> Tensor:
+    def next_state_error(self, features: Tensor, batch: Batch, after: Tensor) -> Tensor:
         """The paper's W = Σ (s′ − ŝ)²."""
         seen = features.detach()
+        if self.hparams.predict == "features":  # normalized, since their size drifts with training
+            outcome = F.layer_norm(after, seen.shape[1:]) - F.layer_norm(seen, seen.shape[1:])
+        else:
+            outcome = self.outcome_scaler(self.outcome(batch))
         if share := self.hparams.trunk_gradient:
             seen = seen.lerp(features, share)
-        error = self.predictor(seen) - self.outcome_scaler(self.outcome(batch))
+        error = self.predictor(seen) - outcome
         return (error * error).sum(1)
 
     def outcome(self, batch: Batch) -> Tensor:

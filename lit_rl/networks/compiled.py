@@ -1,4 +1,4 @@
-"""Running a function of tensors in one call: as machine code on a CPU, as a CUDA graph on a GPU.
+"""Running a function of tensors in one call, as machine code from torch's AOTInductor.
 
 A small network spends its time in calls, not in arithmetic. `torch.compile` leaves the gradient
 and the optimizer in calls of their own, and needs seconds to start even when it has the code.
@@ -11,7 +11,6 @@ import platform
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 from filelock import FileLock
@@ -38,27 +37,10 @@ def compiled(
         examples = [example.clone(memory_format=torch.contiguous_format) for example in examples]
         before = [(tensor.detach(), tensor.detach().clone()) for tensor in changed]
         try:
-            return (_as_cuda_graph if examples[0].is_cuda else _as_machine_code)(function, examples)
+            return _as_machine_code(function, examples)
         finally:
             for tensor, values in before:
                 tensor.copy_(values)
-
-
-def _as_cuda_graph(function: Function, inputs: list[Tensor]) -> Function:
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        function(*inputs)  # cuDNN and cuBLAS set themselves up, which cannot be recorded
-    with torch.cuda.graph(graph, stream=stream):
-        outputs = function(*inputs)
-
-    def run(*arguments: Tensor) -> list[Tensor]:
-        for place, argument in zip(inputs, arguments, strict=True):
-            place.copy_(argument, non_blocking=True)
-        graph.replay()
-        return [output.clone() for output in outputs]
-
-    return run
 
 
 def _as_machine_code(function: Function, examples: list[Tensor]) -> Function:
@@ -104,11 +86,10 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
     logger.warning("Compiling, once for this machine and network. It takes up to a minute.")
-    options: dict[str, Any] = {"size_asserts": False}
     with warnings.catch_warnings(action="ignore"), torch.no_grad(), replacing(path) as partial:
         try:
             program = torch.export.export(graph, tuple(inputs))
-            aoti_compile_and_package(program, package_path=str(partial), inductor_configs=options)
+            aoti_compile_and_package(program, package_path=str(partial))
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(f"model.compile needs a C++ compiler, and failed: {cause}") from error

@@ -11,6 +11,7 @@ from lit_rl.networks.scaler import Scaler, VectorScaler
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 NATURE_LEAST_SIDE = 36
+WAVES = 3
 PIXEL_FLOOR = 8 / 255  # of the range: keeps a pixel that has hardly moved from being blown up
 
 
@@ -28,6 +29,30 @@ class VectorEncoder(nn.Module):
         return self.layers(self.scaler(obs))
 
 
+class RowScanner(nn.Module):
+    """Reads each row whole and slides along the height, so a lesson at one height holds at all.
+
+    Each filter's answers are summed with a few cosines of the height, which keep roughly where.
+    """
+
+    waves: Tensor
+
+    def __init__(self, rows: int, row_size: int, code: int, filters: int, kernel: int) -> None:
+        super().__init__()
+        self.read = nn.Linear(row_size, code, bias=False)
+        self.slide = nn.Conv2d(code, filters, (1, kernel), padding=(0, kernel // 2), bias=False)
+        heights = (torch.arange(rows) + 0.5) / rows
+        waves = torch.cos(torch.pi * torch.arange(WAVES).outer(heights))
+        self.register_buffer("waves", waves, persistent=False)
+        self.size = WAVES * filters
+
+    def forward(self, maps: Tensor) -> Tensor:
+        codes = self.read(maps.flatten(2)).relu_()  # [batch, row, code]
+        # Laid out as a wide image, which oneDNN does a third faster than a tall one.
+        found = self.slide(codes.unsqueeze(1).permute(0, 3, 1, 2)).relu_()
+        return self.waves @ found.permute(0, 2, 3, 1).squeeze(1)
+
+
 class ImageEncoder(nn.Module):
     """Convolutions on an image with channels first, last or absent. Runs channels-last."""
 
@@ -37,6 +62,7 @@ class ImageEncoder(nn.Module):
         is_bytes: bool,
         convolutions: Sequence[Sequence[int]] | None,
         subtract_background: bool,
+        scan_rows: Sequence[int] | None = None,
     ) -> None:
         super().__init__()
         self.channels_first = len(shape) == 3 and shape[0] <= shape[2]
@@ -58,8 +84,14 @@ class ImageEncoder(nn.Module):
             layers += [convolution, nn.ReLU(True)]
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
             channels = filters
-        self.layers = nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.size = height * width * channels
+        self.layers = nn.Sequential(*layers)
+        self.scanner = None
+        if scan_rows is not None:
+            fits = len(scan_rows) == 3 and min(scan_rows) > 0 and scan_rows[2] % 2 == 1
+            require(fits, "model.scan_rows", scan_rows, "[code size, filters, an odd kernel]")
+            self.scanner = RowScanner(height, width * channels, *scan_rows)
+        self.size = self.scanner.size if self.scanner else height * width * channels
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def fit(self, obs: Tensor) -> None:
         """Bytes are otherwise divided by 255."""
@@ -71,7 +103,8 @@ class ImageEncoder(nn.Module):
 
     def forward(self, obs: Tensor) -> Tensor:
         pixels = self.scaler(self._channels_last(obs))
-        return self.layers(pixels.permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1)
+        maps = self.layers(pixels.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        return (self.scanner(maps) if self.scanner else maps).flatten(1)
 
     def _channels_last(self, obs: Tensor) -> Tensor:
         if self.channels_first:

@@ -22,7 +22,7 @@ def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     chosen: dict[str, Any] = {}
     if trainer["accelerator"] == "auto":
         pays = torch.cuda.is_available() and (agent.interface.is_image or is_large(agent))
-        chosen["accelerator"] = "cuda" if pays else "cpu"
+        chosen["accelerator"] = "cuda" if pays and not agent.hparams.compile else "cpu"
     if trainer["devices"] == "auto":
         chosen["devices"] = 1
     return chosen

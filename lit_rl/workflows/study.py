@@ -1,6 +1,7 @@
 """The `study` command."""
 
 import json
+import logging
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -117,7 +118,7 @@ def _on_ray(address: str) -> Any:
         raise UserError(
             '--ray needs the ray extra. In the checkout: pip install ".[ray]"'
         ) from None
-    ray.init(address, logging_level="ERROR")
+    ray.init(address, logging_level=logging.ERROR)
 
     def parallel(tasks: Any) -> Iterator[Any]:
         remote = ray.remote(num_cpus=1)(_run)

@@ -7,8 +7,6 @@ from lit_rl import DQN, NAF
 from lit_rl.errors import UserError
 from tests.driving import MACHINE, curves, fit, moved, saved, train
 
-ACCELERATOR = "--trainer.accelerator " + ("gpu" if torch.cuda.is_available() else "cpu")
-
 
 def assert_alike(runs):
     plain, compiled = (saved(run) for run in runs)
@@ -18,7 +16,7 @@ def assert_alike(runs):
 
 def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
     command = (
-        f"{MACHINE} {ACCELERATOR} --model.hidden [8] --model.lr_end 0 --model.lr_steps 300 "
+        f"{MACHINE} --model.hidden [8] --model.lr_end 0 --model.lr_steps 300 "
         f"--pretrain.log {half_log} --pretrain.updates 0 --pretrain.settling_steps 300 "
         "--env.simulated true"
     )
@@ -33,7 +31,7 @@ def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
 
 def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
     command = (
-        f"--model WeightedDQN --env.id CartPole-v1 {ACCELERATOR} --model.hidden [8] "
+        "--model WeightedDQN --env.id CartPole-v1 --model.hidden [8] "
         "--model.learning_starts 980 --model.max_grad_norm 1 --stop.steps 1000"
     )
     runs = [fit(f"{command} --model.compile {flag}") for flag in ("false", "true")]

@@ -71,10 +71,34 @@ def test_the_weight_is_the_summed_squared_error_of_the_next_state():
     assert agent.sampler.tree.weights[:3] == pytest.approx(np.arcsinh([1, 2, 3]) ** 2)
 
 
+def test_the_action_gap_lowers_only_the_worse_actions_target():
+    agent, batch = with_values(2, (4.0, 0.0), online=(1.0, 3.0), gamma=0.5, action_gap=0.25)
+    batch = batch._replace(action=torch.tensor([0, 1]))
+    # Both targets are 1 + 0.5 × 4, and the first loses a quarter of its shortfall of 2.
+    assert agent.td_error(agent.q.encode(batch.obs), batch).tolist() == [1 - 2.5, 3 - 3]
+
+
+def test_the_change_in_features_is_predicted_whatever_their_size():
+    agent, batch = with_values(1, (0.0, 0.0), kind=WeightedDQN, predict="features", hidden=[2])
+    for weight in agent.predictor.layers.last.parameters():
+        torch.nn.init.zeros_(weight)
+    # Normalized, the features are (−1, 1), and then (1, −1) or again (−1, 1).
+    before, after = torch.tensor([[0.0, 8.0]] * 2), torch.tensor([[70.0, 10.0], [1.0, 90.0]])
+    assert agent.next_state_error(before, batch, after).tolist() == pytest.approx([8, 0], abs=1e-4)
+
+
+def test_the_td_error_is_mixed_in_as_a_power(monkeypatch):
+    agent, batch = with_values(1, (15.0, 0.0), kind=WeightedDQN, gamma=1, td_share=0.25)
+    monkeypatch.setattr(agent, "next_state_error", lambda *_: torch.tensor([81.0]))
+    agent.loss(batch)
+    agent.sampler.settle()
+    assert agent.sampler.tree.weights[0] == pytest.approx(27 * 2)  # 81^¾ × 16^¼
+
+
 @pytest.mark.parametrize(("share", "reaches"), [(0.0, False), (1.0, True)])
 def test_the_prediction_trains_the_trunk_only_if_asked(share, reaches):
     agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, trunk_gradient=share)
-    agent.next_state_error(agent.q.encode(batch.obs), batch).sum().backward()
+    agent.next_state_error(agent.q.encode(batch.obs), batch, None).sum().backward()
     assert (agent.q.encode.layers.hidden[0].weight.grad is not None) == reaches
 
 

@@ -67,7 +67,14 @@ def test_a_changed_config_or_log_is_another_run(half_log):
 
 
 @pytest.mark.parametrize(
-    ("name", "runs"), [("tutorial", 8), ("pong_samplers", 15), ("pretraining", 320)]
+    ("name", "runs"),
+    [
+        ("tutorial", 8),
+        ("pong_samplers", 15),
+        ("pretraining", 320),
+        ("breakout_samplers", 15),
+        ("mountain_car_samplers", 30),
+    ],
 )
 def test_shipped_studies_hold_valid_settings(name, runs):
     plan = read_plan(CONFIGS / "studies" / f"{name}.yaml")
