@@ -92,18 +92,16 @@ class DQN(OffPolicyAgent):
                 "continuous ones. Use NAF, starting from --config naf_pendulum."
             )
         settings, shape = self.hparams, interface.observation_shape
+        scan = settings.scan_rows
         encoder: ImageEncoder | VectorEncoder
         if interface.is_image:
             is_bytes = interface.observation_dtype == "uint8"
             encoder = ImageEncoder(
-                shape,
-                is_bytes,
-                settings.convolutions,
-                settings.subtract_background,
-                settings.scan_rows,
+                shape, is_bytes, settings.convolutions, settings.subtract_background, scan
             )
             hidden = settings.hidden or [512]
         else:
+            require(not scan, "model.scan_rows", scan, "left out, except on images")
             encoder = VectorEncoder(shape[0], settings.hidden or [128, 128], settings.layer_norm)
             hidden = []
         actions = len(interface.choices)

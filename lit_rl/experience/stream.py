@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from lit_rl.errors import Interruption
+from lit_rl.errors import UserError
 from lit_rl.experience.collector import Collector, Episode
 from lit_rl.replay.batch import Batch
 
@@ -116,7 +116,7 @@ class ExperienceStream(IterableDataset):
 
 def explain(error: Exception) -> str:
     """What went wrong while acting, in one line that points into the environment's code."""
-    if isinstance(error, Interruption):
+    if isinstance(error, UserError):
         return str(error)
     place = traceback.extract_tb(error.__traceback__)[-1]
     return (

@@ -1,11 +1,20 @@
 """`model.compile` changes the speed, and nothing else."""
 
+import shutil
+
 import pytest
 import torch
 
 from lit_rl import DQN, NAF
 from lit_rl.errors import UserError
-from tests.driving import MACHINE, curves, fit, moved, saved, train
+from tests.driving import MACHINE, curves, finish, fit, moved, saved, start, train
+
+needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
+
+
+@pytest.fixture(autouse=True)
+def _with_an_empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
 
 def assert_alike(runs):
@@ -14,6 +23,7 @@ def assert_alike(runs):
     assert compiled["global_step"] == plain["global_step"] > 0
 
 
+@needs_compiler
 def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
     command = (
         f"{MACHINE} --model.hidden [8] --model.lr_end 0 --model.lr_steps 300 "
@@ -29,6 +39,7 @@ def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
     assert not moved(saved(runs[1])["state_dict"], saved(broken)["state_dict"])
 
 
+@needs_compiler
 def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
     command = (
         "--model WeightedDQN --env.id CartPole-v1 --model.hidden [8] "
@@ -42,6 +53,13 @@ def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
     for name in ("loss/td", "loss/prediction"):
         plain, compiled = (curves(run)[name][0][1] for run in runs)
         assert compiled == pytest.approx(plain, rel=1e-3)
+
+
+def test_a_missing_compiler_is_named(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    _, said = finish(start(f"fit {MACHINE} --model.compile true --stop.steps 1"), 1)
+    assert "lit-rl fit: model.compile needs a C++ compiler" in said
+    assert "Traceback" not in said
 
 
 def test_a_subclass_must_vouch_for_its_loss():
