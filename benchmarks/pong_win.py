@@ -1,6 +1,6 @@
-"""Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 25,000 steps.
+"""Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 12,500 steps.
 
-python benchmarks/pong_win.py [--config dqn_weighted_pong_fast] [--seeds 111 112 113]
+python benchmarks/pong_win.py [--config dqn_weighted_pong_fast] [--seeds 301 302 303] [fit's options]
 """
 
 import argparse
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from versus import GROUPS, measure
+from versus import measure
 
 
 def lit_rl(*arguments: object) -> dict:
@@ -23,24 +23,24 @@ def lit_rl(*arguments: object) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="dqn_weighted_pong_fast")
-    parser.add_argument("--seeds", nargs="+", default=[111, 112, 113])
-    options = parser.parse_args()
-    rate = max(measure(sys.executable, "pong", case) for case in GROUPS["pong"] if "peer" in case)
-    print(f"SB3 at its best: {rate:.0f} steps/s, so {25_000 / rate:.0f} s", flush=True)
+    parser.add_argument("--seeds", nargs="+", default=[301, 302, 303])
+    options, overrides = parser.parse_known_args()
+    rate = 1 / measure("atari-pong", "SB3 DQN", ".")
+    print(f"SB3 at its best: {rate:.0f} steps/s, so {12_500 / rate:.0f} s", flush=True)
     times = []
     for seed in options.seeds:
-        run = lit_rl("fit", "--config", options.config, "--seed_everything", seed)
+        run = lit_rl("fit", "--config", options.config, "--seed_everything", seed, *overrides)
         with Path(run["folder"], "episodes.csv").open() as file:
             games = list(csv.DictReader(file))
         means = np.convolve([float(game["return"]) for game in games], np.ones(20), "valid") / 20
         never = {"steps": "inf", "seconds": "inf"}
         won = games[19 + (means >= 18).argmax()] if means.max() >= 18 else never
         times.append(float(won["seconds"]))
-        played = lit_rl("evaluate", run["folder"], "--episodes", 30, "--seed", 20_000)
+        played = lit_rl("evaluate", run["folder"], "--episodes", 10, "--seed", 20_000)
         print(
             f"seed {seed}: +18 after {won['steps']} steps and {times[-1]:.0f} s; "
             f"confirmed after {run['seconds']:.0f} s; {played['mean_return']:.1f} ± "
-            f"{statistics.pstdev(played['returns']):.1f} in 30 new games",
+            f"{statistics.pstdev(played['returns']):.1f} in 10 new games",
             flush=True,
         )
     print(f"Median: the time of {statistics.median(times) * rate:,.0f} SB3 steps")

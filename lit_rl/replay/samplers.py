@@ -79,12 +79,13 @@ class WeightedSampler(Sampler):
             return
         slots, errors = zip(*self._reported, strict=True)
         self._reported = []
-        measured = torch.cat(errors).cpu().numpy().astype(np.float64)
+        measured = (torch.cat(errors) if errors[1:] else errors[0]).cpu().numpy().astype(np.float64)
         weights = np.minimum(np.fmax(measured, LEAST_ERROR), MOST_ERROR) ** self.exponent
+        most = float(weights.max())
         if self.peak is None:
             # Until now there was no scale, and waiting slots would be starved or would swamp.
-            self.tree.load(np.where(self.tree.weights > 0, weights.max(), 0))
-        self.peak = max(float(weights.max()), PEAK_DECAY * (self.peak or 0))
+            self.tree.load(np.where(self.tree.weights > 0, most, 0))
+        self.peak = max(most, PEAK_DECAY * (self.peak or 0))
         self.tree.set(np.concatenate(slots), weights)
 
     def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -94,8 +95,8 @@ class WeightedSampler(Sampler):
             return super().draw(count, filled)
         if not self.correction:
             return slots, None
-        weights = self.tree.weights[slots]
-        return slots, ((weights.min() / weights) ** self.correction).astype(np.float32)
+        weights = self.tree.weights.take(slots)
+        return slots, (weights.min() / weights).astype(np.float32) ** self.correction
 
     def state_dict(self) -> dict[str, Any]:
         self.settle()
