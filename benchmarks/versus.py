@@ -22,7 +22,7 @@ PEERS = ("SB3", "TorchRL", "d3rlpy")
 
 
 def measure(group: str, case: str, folder: str, python: str = sys.executable) -> float:
-    command = [python, str(Path(__file__).resolve()), group, "--case", case]
+    command = [python, str(Path(__file__).resolve()), group, f"--case={case}"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"{group}, {case}:\n{done.stderr}")
