@@ -73,7 +73,10 @@ def main() -> None:
         alone = time_calls(lambda: envs.step(np.zeros(envs.count, int))) / envs.count
     print(f"The emulator alone takes {alone * 1e6:.0f} µs a step.")
     agent.sampler = WeightedSampler(np.random.default_rng(), 1)
-    with torch.backends.mkldnn.flags(enabled=False), FlopCounterMode(display=False) as counter:
+    with (
+        torch.backends.mkldnn.flags(False, allow_tf32=None),
+        FlopCounterMode(display=False) as counter,
+    ):
         agent.loss(latest["batch"]).backward()
     square = torch.randn(1024, 1024)
     fastest = min(
