@@ -1,4 +1,4 @@
-# Weighted DQN, tuned to win Pong in about two minutes on two cores. docs/dqn.md explains the recipe.
+# Weighted DQN, tuned to win Pong in a few minutes on two cores. docs/dqn.md explains the recipe.
 # For another game, start from dqn_weighted_atari.yaml.
 env:
   id: ALE/Pong-v5
