@@ -1,6 +1,6 @@
 """Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 12,500 steps.
 
-python benchmarks/pong_win.py [--config dqn_weighted_pong_fast] [--seeds 301 302 303] [fit's options]
+python benchmarks/pong_win.py [--config NAME] [--seeds 301 302 303] [fit's options]
 """
 
 import argparse
