@@ -53,7 +53,7 @@ def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:
     path = Path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as partial, partial.open("wb") as file:
+        with replacing(path, locked=True) as partial, partial.open("wb") as file:
             torch.save(content | {FORMAT_KEY: FORMAT_VERSION}, file)
             file.flush()
             os.fsync(file.fileno())

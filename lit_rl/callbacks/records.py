@@ -78,7 +78,7 @@ class Records(BurstCallback):
             self.sizes[name] += file.write(lines.encode())
 
     def _replace(self, name: str, text: str) -> None:
-        with replacing(self.folder / name) as partial:
+        with replacing(self.folder / name, locked=True) as partial:
             partial.write_text(text, encoding="utf-8")
 
     def _summarize(self, trainer: Trainer, agent: Any, status: str) -> None:

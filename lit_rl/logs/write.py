@@ -1,6 +1,8 @@
 """Writing a log in the plain form."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -40,38 +42,39 @@ def write_log(
     """Writes one row a transition. The file appears whole, or not at all."""
     path = Path(path)
     check_writable(path)
-    suffix = path.suffix.lower()
+    episode, rewards = np.asarray(episode, np.int64), as_float32(rewards)
+    write: Callable[[Path], object]
+    if path.suffix.lower() == ".npz":
+        write = partial(
+            np.savez,
+            episode=episode,
+            observations=as_float32(observations),
+            actions=as_float32(actions),
+            rewards=rewards,
+            terminals=np.asarray(terminated, bool),
+            timeouts=np.asarray(truncated, bool),
+            next_observations=as_float32(next_observations),
+        )
+    else:
+        columns = {
+            "episode": episode,
+            **numbered("obs", observations),
+            **numbered("action", actions),
+            "reward": rewards,
+            "terminated": np.asarray(terminated, np.int8),
+            "truncated": np.asarray(truncated, np.int8),
+            **numbered("next_obs", next_observations),
+        }
+        write = _table_writer(pl.DataFrame(columns), path)
     try:
-        with replacing(path) as partial:
-            if suffix == ".npz":
-                np.savez(
-                    partial,
-                    episode=np.asarray(episode, np.int64),
-                    observations=as_float32(observations),
-                    actions=as_float32(actions),
-                    rewards=as_float32(rewards),
-                    terminals=np.asarray(terminated, bool),
-                    timeouts=np.asarray(truncated, bool),
-                    next_observations=as_float32(next_observations),
-                )
-            else:
-                table = pl.DataFrame(
-                    {
-                        "episode": np.asarray(episode, np.int64),
-                        **numbered("obs", observations),
-                        **numbered("action", actions),
-                        "reward": as_float32(rewards),
-                        "terminated": np.asarray(terminated, np.int8),
-                        "truncated": np.asarray(truncated, np.int8),
-                        **numbered("next_obs", next_observations),
-                    }
-                )
-                if suffix == ".csv":
-                    table.write_csv(partial)
-                elif suffix == ".parquet":
-                    table.write_parquet(partial)
-                else:
-                    refuse_above(XLSX_ROWS, len(table), "rows for one sheet", path)
-                    table.write_excel(partial)
+        with replacing(path) as unfinished:
+            write(unfinished)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error}") from error
+
+
+def _table_writer(table: pl.DataFrame, path: Path) -> Callable[[Path], object]:
+    if path.suffix.lower() == ".xlsx":
+        refuse_above(XLSX_ROWS, len(table), "rows for one sheet", path)
+        return table.write_excel
+    return table.write_csv if path.suffix.lower() == ".csv" else table.write_parquet
