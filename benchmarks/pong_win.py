@@ -4,15 +4,16 @@ python benchmarks/pong_win.py [--config NAME] [--seeds 301 302 303] [fit's optio
 """
 
 import argparse
-import csv
 import json
+import math
 import statistics
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 from versus import measure
+
+from lit_rl.workflows.reports.runs import Run
 
 
 def lit_rl(*arguments: object) -> dict:
@@ -30,16 +31,13 @@ def main() -> None:
     times = []
     for seed in options.seeds:
         run = lit_rl("fit", "--config", options.config, "--seed_everything", seed, *overrides)
-        with Path(run["folder"], "episodes.csv").open() as file:
-            games = list(csv.DictReader(file))
-        means = np.convolve([float(game["return"]) for game in games], np.ones(20), "valid") / 20
-        never = {"steps": "inf", "seconds": "inf"}
-        won = games[19 + (means >= 18).argmax()] if means.max() >= 18 else never
-        times.append(float(won["seconds"]))
+        games = Run(Path(run["folder"]))
+        (steps, won), (seconds, _) = (games.reaching(18, unit) for unit in ("steps", "seconds"))
+        times.append(seconds if won else math.inf)
         played = lit_rl("evaluate", run["folder"], "--episodes", 10, "--seed", 20_000)
         print(
-            f"seed {seed}: +18 after {won['steps']} steps and {times[-1]:.0f} s; "
-            f"confirmed after {run['seconds']:.0f} s; {played['mean_return']:.1f} ± "
+            f"seed {seed}: {'+18' if won else 'no win'} after {steps:,.0f} steps "
+            f"and {seconds:.0f} s; the run took {run['seconds']:.0f} s; {played['mean_return']:.1f} ± "
             f"{statistics.pstdev(played['returns']):.1f} in 10 new games",
             flush=True,
         )

@@ -20,7 +20,7 @@ class Work(NamedTuple):
     seconds: float = 2.0
 
     def clock(self) -> Clock:
-        return Clock(settling=300, seconds=self.seconds)
+        return Clock(settling=400, seconds=self.seconds)
 
 
 def ours(work: Work, options: str, counter: str = "steps") -> float:
@@ -71,6 +71,7 @@ def vector_cases(work: Work) -> dict:
         "SB3 DQN": partial(peers.sb3_dqn, work),
         "TorchRL DQN": partial(peers.torchrl_dqn, work),
         "DQN": partial(dqn, work),
+        "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
         "WeightedDQN, compiled": partial(dqn, work, COMPILED, "WeightedDQN"),
     }

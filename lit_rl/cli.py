@@ -1,6 +1,7 @@
 """The commands. Each imports its workflow only when it runs, so the light ones answer at once."""
 
 import argparse
+import gc
 import json
 import os
 import sys
@@ -70,10 +71,20 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _load(module: str) -> Any:
+    """Imports make a million objects that all stay, and looking for garbage among them is slow."""
+    gc.disable()
+    try:
+        return import_module(f"lit_rl.{module}")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def run(command: str, options: dict[str, Any], rest: list[str], started: float) -> Any:
     if command == "inspect":
-        return import_module("lit_rl.logs").inspect_log(**options)
-    workflow = import_module(f"lit_rl.workflows.{command}")
+        return _load("logs").inspect_log(**options)
+    workflow = _load(f"workflows.{command}")
     if command == "fit":
         return workflow.fit(rest, started)
     if "log_path" in options:

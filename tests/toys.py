@@ -120,6 +120,7 @@ class ByRank(Counter):
 
 
 gym.register("Counter-v0", Counter, max_episode_steps=3)
+gym.register("Endless-v0", Counter)
 gym.register("Match-v0", Match, max_episode_steps=10)
 gym.register("Aim-v0", Aim, max_episode_steps=10)
 gym.register("Machine-v0", Machine, max_episode_steps=10)

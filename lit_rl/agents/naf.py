@@ -100,10 +100,6 @@ class NAF(OffPolicyAgent):
         if examples.reward.any():
             self.reward_scale(examples.reward)
 
-    def before_tracing(self, batch: Batch) -> None:
-        if self.critic not in self.frozen:
-            self.reward_scale(batch.reward)
-
     def reward_scale(self, rewards: Tensor) -> Tensor:
         """The setting, or else what suits the first rewards that were seen."""
         if "reward_scale" not in self.history:

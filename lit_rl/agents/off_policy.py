@@ -11,7 +11,8 @@ from lightning import LightningModule
 from torch import Tensor, nn
 
 from lit_rl.agents.saved_state import policy_state, resume, training_state
-from lit_rl.agents.updates import CompiledUpdate, Update, require_traceable
+from lit_rl.agents.tracing import Tracer, require_traceable
+from lit_rl.agents.updates import Update
 from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.vector import Envs
@@ -28,7 +29,6 @@ from lit_rl.experience.exploration import linear
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
 from lit_rl.networks.adam import Adam
-from lit_rl.networks.compiled import Function, compiled
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import RecentSampler, Sampler
 from lit_rl.replay.storage import Storage
@@ -62,7 +62,6 @@ class OffPolicyAgent(LightningModule):
     """
 
     hparams: Any
-    _explorer: Function | None
     clip_rewards = False
 
     def __init__(
@@ -140,9 +139,6 @@ class OffPolicyAgent(LightningModule):
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
         return RecentSampler(rng, self.replay_window) if self.replay_window else Sampler(rng)
 
-    def before_tracing(self, batch: Batch) -> None:
-        """Settle whatever `loss` would decide in Python on seeing its first batch."""
-
     def after_update(self) -> None:
         """The weights have just changed."""
 
@@ -210,9 +206,9 @@ class OffPolicyAgent(LightningModule):
         kind: Any = Adam if name == "Adam" else getattr(torch.optim, name, None)
         known = isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)
         require(known, "model.optimizer", name, "a class in torch.optim, such as Adam or RMSprop")
-        self._trained = [weight for weight in self.parameters() if weight.requires_grad]
+        self.trained = [weight for weight in self.parameters() if weight.requires_grad]
         try:
-            return kind(self._trained, lr=self.hparams.lr, **arguments)
+            return kind(self.trained, lr=self.hparams.lr, **arguments)
         except (TypeError, ValueError) as error:
             raise UserError(f"model.optimizer_args: {error}") from error
 
@@ -240,26 +236,27 @@ class OffPolicyAgent(LightningModule):
 
     def consult_often(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> np.ndarray:
         """The same for `explore`, which always asks one network about as many observations."""
-        if not self.hparams["compile"]:
-            return self.consult(network, obs)
-        if self._explorer is None:
-            self._explorer = compiled(lambda x: [network(x).detach()], [torch.from_numpy(obs)])
-        return _finite(self._explorer(torch.from_numpy(obs))[0])
+        if quick := self.tracer.explorer(network, obs):
+            return _finite(quick(torch.from_numpy(obs))[0])
+        return self.consult(network, obs)
 
     def on_train_start(self) -> None:
         self._logged_at = self.steps, time.monotonic()
-        self._explorer = None
-        self.update = CompiledUpdate(self) if self.hparams.compile else Update(self)
+        self.update = Update(self)
+        self.tracer = Tracer(self, self.update)
 
     def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:
         burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
 
     def training_step(self, burst: Burst) -> None:
+        self.tracer.check_assumptions()
         for batch in burst:
             if not self.calibrated:
                 slots = np.linspace(0, len(self.storage) - 1, CALIBRATION_ROWS).astype(int)
                 self.calibrate_on(self.storage.gather(np.unique(slots)))
-            self.update(self.before_update(batch) if self.before_update else batch)
+            batch = self.before_update(batch) if self.before_update else batch
+            self.tracer.update_for(batch)(batch)
+            self.update.count()
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
         burst.ended_at = time.monotonic()
         self._share(burst)
@@ -279,7 +276,7 @@ class OffPolicyAgent(LightningModule):
             scaler = getattr(self.trainer.precision_plugin, "scaler", None)
             if scaler and optimizer.defaults.get("fused"):
                 scaler.unscale_(optimizer)  # Lightning leaves this to a fused optimizer's step
-            nn.utils.clip_grad_norm_(self._trained, limit)
+            nn.utils.clip_grad_norm_(self.trained, limit)
 
     def wants_pause(self) -> bool:
         trainer = self.trainer
@@ -298,7 +295,7 @@ class OffPolicyAgent(LightningModule):
 
     def is_finite(self) -> bool:
         return bool(
-            torch.stack([weight.detach().sum() for weight in self._trained]).isfinite().all()
+            torch.stack([weight.detach().sum() for weight in self.trained]).isfinite().all()
         )
 
     def _share(self, burst: Burst) -> None:

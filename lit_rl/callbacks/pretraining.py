@@ -10,7 +10,7 @@ from lit_rl.agents.naf import NAF
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.policy import start_from
 from lit_rl.agents.saved_state import widened
-from lit_rl.agents.updates import require_traceable
+from lit_rl.agents.tracing import require_traceable
 from lit_rl.callbacks import operator_data
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.course import Course

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 RARE_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay")
+ONE = torch.ones(())  # a Python 1 is made into a tensor for each weight, at three times the cost
 
 
 class Adam(torch.optim.Adam):
@@ -15,7 +16,11 @@ class Adam(torch.optim.Adam):
     def __init__(self, weights: list[torch.nn.Parameter], **settings: Any) -> None:
         settings.setdefault("fused", True)
         super().__init__(weights, **settings)
-        self.is_usual = settings["fused"] and not any(map(settings.get, RARE_OPTIONS))
+
+    @property
+    def is_usual(self) -> bool:
+        group, *others = self.param_groups
+        return group["fused"] and not others and not any(map(group.get, RARE_OPTIONS))
 
     def make_state(self) -> None:
         """Give every weight that has none the state from which torch starts."""
@@ -28,7 +33,7 @@ class Adam(torch.optim.Adam):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None
-        (group,) = self.param_groups
+        group = self.param_groups[0]
         weights = [weight for weight in group["params"] if weight.grad is not None]
         states = [self.state[weight] for weight in weights]
         if not (self.is_usual and states and all(states)) or hasattr(self, "grad_scale"):
@@ -36,7 +41,7 @@ class Adam(torch.optim.Adam):
             return loss
         steps = [state["step"] for state in states]
         with torch.no_grad():
-            torch._foreach_add_(steps, [steps[0].new_ones(())] * len(steps))  # faster than with 1
+            torch._foreach_add_(steps, ONE.to(steps[0].device), alpha=1)
             torch._fused_adam_(
                 weights,
                 [weight.grad for weight in weights],

@@ -1,11 +1,13 @@
 """From a raw observation to features."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.errors import require
+from lit_rl.networks.kernels import convolve, linear, takes_planes
 from lit_rl.networks.mlp import MLP
 from lit_rl.networks.scaler import Scaler, VectorScaler
 
@@ -47,7 +49,8 @@ class RowScanner(nn.Module):
         self.size = WAVES * filters
 
     def forward(self, maps: Tensor) -> Tensor:
-        codes = self.read(maps.flatten(2)).relu_()  # [batch, row, code]
+        rows = maps.flatten(2)
+        codes = linear(rows.flatten(0, 1), self.read.weight).relu_().unflatten(0, rows.shape[:2])
         # Laid out as a wide image, which oneDNN does a third faster than a tall one.
         found = self.slide(codes.unsqueeze(1).permute(0, 3, 1, 2)).relu_()
         return self.waves @ found.permute(0, 2, 3, 1).squeeze(1)
@@ -68,12 +71,12 @@ class ImageEncoder(nn.Module):
         self.channels_first = len(shape) == 3 and shape[0] <= shape[2]
         self.subtract_background = subtract_background
         self.is_bytes = is_bytes
-        height, width, channels = self._channels_last(torch.zeros(1, *shape)).shape[1:]
-        self.scaler = Scaler((height, width, channels), scale=1 / 255)
+        image = self._channels_last(torch.zeros(1, *shape))[0]
+        height, width, channels = image.shape
         side = min(height, width)
         if convolutions is None:
             convolutions = NATURE if side >= NATURE_LEAST_SIDE else [(16, min(3, side), 1)]
-        layers: list[nn.Module] = []
+        layers: dict[str, nn.Conv2d] = {}
         for layer in convolutions:
             fits = len(layer) == 3 and min(layer) > 0 and layer[1] <= min(height, width)
             expected = f"[channels, kernel, stride] layers that fit a {shape} image"
@@ -81,10 +84,15 @@ class ImageEncoder(nn.Module):
             filters, kernel, stride = layer
             # With no bias the background gives no features, so an update touches few weights.
             convolution = nn.Conv2d(channels, filters, kernel, stride, bias=not subtract_background)
-            layers += [convolution, nn.ReLU(True)]
+            layers[str(2 * len(layers))] = convolution  # its name in checkpoints
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
             channels = filters
-        self.layers = nn.Sequential(*layers)
+        self.layers: Any = nn.ModuleDict(layers)
+        first = next(iter(layers.values()), None)
+        self.interleaves = self.channels_first and not (first and takes_planes(first, shape[2]))
+        self.scaler = Scaler(image.shape, scale=1 / 255)
+        if not self.interleaves:  # laid out in memory as the pixels are
+            self.scaler._apply(lambda values: torch.empty_like(image).copy_(values))
         self.scanner = None
         if scan_rows is not None:
             fits = len(scan_rows) == 3 and min(scan_rows) > 0 and scan_rows[2] % 2 == 1
@@ -102,11 +110,14 @@ class ImageEncoder(nn.Module):
             self.scaler.shift.copy_(pixels.median(0).values)
 
     def forward(self, obs: Tensor) -> Tensor:
-        pixels = self.scaler(self._channels_last(obs))
-        maps = self.layers(pixels.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        # Stacking is faster than a permuted copy.
+        pixels = torch.stack(obs.unbind(1), -1) if self.interleaves else self._channels_last(obs)
+        maps = self.scaler(pixels)
+        for layer in self.layers.values():
+            maps = convolve(maps, layer).relu_()
         return (self.scanner(maps) if self.scanner else maps).flatten(1)
 
     def _channels_last(self, obs: Tensor) -> Tensor:
         if self.channels_first:
-            return torch.stack(obs.unbind(1), -1)  # faster than a permuted copy
+            return obs.movedim(1, 3)
         return obs if obs.ndim == 4 else obs.unsqueeze(-1)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from lit_rl.networks.kernels import asinh_
+
 
 class Scaler(nn.Module):
     """`(x − mean) / deviation`, element by element. It is saved with the policy."""
@@ -32,4 +34,4 @@ class VectorScaler(Scaler):
     """Also tames readings far outside those it was fitted to, without losing their order."""
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x - self.shift).mul_(self.scale).asinh_()
+        return asinh_((x - self.shift).mul_(self.scale))

@@ -31,6 +31,7 @@ FREE_ON_RESUME = {
     "trainer",
     "pretrain.log",
 }
+TIME_LIMIT = "env.kwargs.max_episode_steps"
 # Lines of jsonargparse's messages that speak of Python's types, and bury the cause.
 TYPE_NOISE = re.compile(r"Union subtypes|^\s*(Subtypes|Errors|Given value)|class 'NoneType'")
 PRECISIONS = ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed")
@@ -155,6 +156,8 @@ class Settings(LightningCLI):
         require(not copies, "trainer.strategy", trainer["strategy"], "auto or ddp")
         if self.resumed:
             saved, now = dotted(self.resumed["config"]), dotted(self.plain)
+            # An endless environment stops a run, and asks for this.
+            saved.setdefault(TIME_LIMIT, now.get(TIME_LIMIT))
             for key in (*saved, *(key for key in now if key.startswith("env.kwargs"))):
                 if not {key, key.split(".")[0]} & FREE_ON_RESUME and saved.get(key) != now.get(key):
                     raise UserError(

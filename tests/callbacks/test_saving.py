@@ -108,6 +108,15 @@ def test_a_changed_setting_is_refused_on_resume(change):
         fit(f"--ckpt_path {run} --{change}")
 
 
+def test_an_endless_environment_may_be_given_a_time_limit_on_resume_but_not_another():
+    run = fit("--model DQN --env.id tests.toys:Endless-v0 --stop.steps 10")
+    assert not rows(run)
+    fit(f"--ckpt_path {run} --stop.steps 20 --env.kwargs.max_episode_steps 5")
+    assert [row["length"] for row in rows(run)] == [5, 5]
+    with pytest.raises(UserError, match="max_episode_steps is 6"):
+        fit(f"--ckpt_path {run} --env.kwargs.max_episode_steps 6")
+
+
 def test_a_failed_save_shows_and_spares_the_earlier_checkpoint():
     run = fit(f"{CARTPOLE} --stop.steps 400")
     last = run / "checkpoints" / "last.ckpt"

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from lit_rl.networks.adam import Adam
+from lit_rl.networks.kernels import asinh_, convolve
 from lit_rl.networks.mlp import MLP
 from lit_rl.networks.naf_heads import Critic
 
@@ -32,14 +33,33 @@ def test_adam_equals_torchs_bit_for_bit(settings):
     assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
 
 
-@pytest.mark.parametrize("width", [8, 400])
-def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(width):
+@pytest.mark.parametrize(("rows", "width"), [(32, 8), (32, 400), (128, 100)])
+def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(rows, width):
     torch.manual_seed(0)
-    mlp, x = deepcopy(MLP([200, width], True, outputs=2)), torch.randn(32, 200)
+    mlp, x = deepcopy(MLP([200, width], True, outputs=2)), torch.randn(rows, 200).requires_grad_()
     plain = nn.Sequential(mlp.hidden[0], mlp.norms[0], nn.ReLU(), mlp.last)
     torch.testing.assert_close(mlp(x), plain(x))
-    gradients = [torch.autograd.grad(net(x).sum(), list(mlp.parameters())) for net in (mlp, plain)]
+    gradients = [torch.autograd.grad(net(x).sum(), [x, *mlp.parameters()]) for net in (mlp, plain)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(8, 4), (4, 2), (4, 3), (3, 1)])
+@pytest.mark.parametrize("in_planes", [False, True])
+def test_convolving_equals_the_layer_in_value_and_gradient(kernel, stride, in_planes):
+    torch.manual_seed(0)
+    layer, planes = nn.Conv2d(3, 5, kernel, stride), torch.randn(2, 3, 17, 24).requires_grad_()
+    maps = planes.movedim(1, 3)
+    ours = convolve(maps if in_planes else maps.contiguous(), layer).movedim(3, 1)
+    torch.testing.assert_close(ours, layer(planes))
+    inputs, push = [planes, *layer.parameters()], torch.randn_like(ours)
+    gradients = [torch.autograd.grad(y, inputs, push) for y in (ours, layer(planes))]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_asinh_of_many_readings_is_right_and_finite():
+    x = torch.cat([torch.logspace(-9, 18, 1000), -torch.logspace(-9, 18, 1000), torch.zeros(1)])
+    torch.testing.assert_close(asinh_(x.clone()), x.asinh(), atol=2e-7, rtol=1e-6)
+    assert asinh_(torch.full((2000,), -3e38)).unique().item() == pytest.approx(-42.14, abs=0.01)
 
 
 def test_q_equals_the_papers_formula_in_value_and_gradient():

@@ -1,0 +1,97 @@
+"""Operations for which torch's default CPU kernel is slow, once the input is large."""
+
+import platform
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+# Below these sizes, the longer way round costs more than it saves.
+LARGE_PRODUCT = 1_500_000  # multiplications
+LEAST_SIDE = 16
+MANY_READINGS = 1000
+LONG_STRIDE = 4
+WIDE_OUTPUT = 8  # times the rows
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
+
+
+def _is_tuned_for(x: Tensor) -> bool:
+    """Elsewhere, and in what is exported, the plain operation stays."""
+    return (
+        not torch.compiler.is_compiling()
+        and HAS_ONEDNN
+        and x.is_cpu
+        and bool(torch.backends.mkldnn.enabled)
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+def _is_large(x: Tensor, least: float) -> bool:
+    return not torch.compiler.is_compiling() and x.numel() >= least and _is_tuned_for(x)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A large product runs on oneDNN. The default, MKL, is half as fast on AMD processors."""
+    outputs, inputs = weight.shape
+    if _is_large(x, LARGE_PRODUCT / outputs) and min(outputs, inputs) >= LEAST_SIDE and x.ndim == 2:
+        return _OneDNNLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
+
+
+class _OneDNNLinear(torch.autograd.Function):
+    """torch's own gradient for it needs oneDNN's opaque tensors, which cost copies."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        product = torch.ops.mkldnn._linear_pointwise.default
+        if bias is None or len(weight) < WIDE_OUTPUT * len(x):
+            return product(x, weight, bias, "none", [], "")
+        # oneDNN repacks its second operand at every call, so that had better be the small one.
+        return product(weight, x, None, "none", [], "").t().contiguous() + bias
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        of_x, of_weight, of_bias = context.needs_input_grad
+        return (
+            linear(gradient, weight.t()) if of_x else None,
+            linear(gradient.t(), x.t()) if of_weight else None,
+            gradient.sum(0) if of_bias else None,
+        )
+
+
+def _tiles(layer: nn.Conv2d, width: int) -> bool:
+    stride = layer.stride[1]
+    return stride > 1 and not width % stride and not layer.kernel_size[1] % stride
+
+
+def takes_planes(layer: nn.Conv2d, width: int) -> bool:
+    """Whether `convolve` is as quick when each channel is a whole plane in memory."""
+    return _tiles(layer, width) and layer.stride[1] >= LONG_STRIDE
+
+
+def convolve(maps: Tensor, layer: nn.Conv2d) -> Tensor:
+    """`layer` on [batch, height, width, channels], and its answer in that order too.
+
+    oneDNN is slow on strides, so each stride's pixels along a row are seen as channels of one.
+    """
+    if not (_is_tuned_for(maps) and _tiles(layer, maps.shape[2])):
+        return layer(maps.movedim(3, 1)).movedim(1, 3)
+    down, along = layer.stride
+    parts = [part.unflatten(2, (-1, along)) for part in (maps, layer.weight.movedim(1, 3))]
+    if maps.is_contiguous():
+        maps, weight = (part.flatten(3).movedim(3, 1) for part in parts)
+        return F.conv2d(maps, weight, layer.bias, (down, 1)).movedim(1, 3)
+    # Planes become a depth, which saves interleaving them.
+    maps, weight = (part.permute(0, 3, 4, 1, 2) for part in parts)
+    return F.conv3d(maps, weight, layer.bias, (1, down, 1)).squeeze(2).movedim(1, 3)
+
+
+def asinh_(x: Tensor) -> Tensor:
+    """torch's takes one element at a time, which is four times as slow as spelling it out."""
+    if x.requires_grad or not _is_large(x, MANY_READINGS):
+        return x.asinh_()
+    size = x.abs().clamp_(max=1e18)  # its square must be finite
+    return (size * size).add_(1).sqrt_().add_(size).log_().copysign_(x)
