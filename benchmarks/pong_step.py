@@ -13,6 +13,8 @@ from functools import wraps
 import numpy as np
 from clock import time_calls
 
+from lit_rl.cli import preload
+
 spent: Counter[str] = Counter()
 
 
@@ -31,12 +33,13 @@ def charge(owner: type, method: str, part: str) -> None:
 
 def main() -> None:
     started = time.perf_counter()
+    preload("fit")
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
     from lit_rl.agents.off_policy import OffPolicyAgent
     from lit_rl.agents.policy import load_policy
-    from lit_rl.agents.updates import Update
+    from lit_rl.agents.tracing import Tracer
     from lit_rl.callbacks.saving import Saver
     from lit_rl.envs.atari import AtariEnvs
     from lit_rl.replay.samplers import WeightedSampler
@@ -49,8 +52,8 @@ def main() -> None:
     for part, owner, methods in (
         ("emulator: loading and seeding", AtariEnvs, "__init__ reset"),
         ("emulator: waiting for a step", AtariEnvs, "send receive"),
-        ("networks: updates", Update, "__call__"),
-        ("networks: acting", OffPolicyAgent, "consult"),
+        ("networks: updates", Tracer, "update"),
+        ("networks: acting", OffPolicyAgent, "consult_often"),
         ("replay", Storage, "add gather"),
         ("sampling", WeightedSampler, "add draw"),
         ("saving", Saver, "save"),

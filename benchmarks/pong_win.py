@@ -37,8 +37,9 @@ def main() -> None:
         played = lit_rl("evaluate", run["folder"], "--episodes", 10, "--seed", 20_000)
         print(
             f"seed {seed}: {'+18' if won else 'no win'} after {steps:,.0f} steps "
-            f"and {seconds:.0f} s; the run took {run['seconds']:.0f} s; {played['mean_return']:.1f} ± "
-            f"{statistics.pstdev(played['returns']):.1f} in 10 new games",
+            f"and {seconds:.0f} s; the run took {run['seconds']:.0f} s; "
+            f"{played['mean_return']:.1f} ± {statistics.pstdev(played['returns']):.1f} "
+            "in 10 new games",
             flush=True,
         )
     print(f"Median: the time of {statistics.median(times) * rate:,.0f} SB3 steps")

@@ -71,20 +71,22 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _load(module: str) -> Any:
-    """Imports make a million objects that all stay, and looking for garbage among them is slow."""
+def preload(command: str) -> None:
+    """Imports make many objects that all stay, and looking for garbage among them is slow."""
     gc.disable()
-    try:
-        return import_module(f"lit_rl.{module}")
-    finally:
-        gc.freeze()
-        gc.enable()
+    _home(command)
+    gc.freeze()
+    gc.enable()
+
+
+def _home(command: str) -> Any:
+    return import_module("lit_rl.logs" if command == "inspect" else f"lit_rl.workflows.{command}")
 
 
 def run(command: str, options: dict[str, Any], rest: list[str], started: float) -> Any:
+    workflow = _home(command)
     if command == "inspect":
-        return _load("logs").inspect_log(**options)
-    workflow = _load(f"workflows.{command}")
+        return workflow.inspect_log(**options)
     if command == "fit":
         return workflow.fit(rest, started)
     if "log_path" in options:
@@ -108,6 +110,8 @@ def main(argv: list[str] | None = None) -> int:
         sys.path.append(os.getcwd())
     try:
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
+            if argv is None:  # the process is ours
+                preload(command)
             result = run(command, options, rest, started)
         if result is not None:
             print(json.dumps(result.as_dict()) if as_json else result, flush=True)

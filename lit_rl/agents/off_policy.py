@@ -254,9 +254,7 @@ class OffPolicyAgent(LightningModule):
             if not self.calibrated:
                 slots = np.linspace(0, len(self.storage) - 1, CALIBRATION_ROWS).astype(int)
                 self.calibrate_on(self.storage.gather(np.unique(slots)))
-            batch = self.before_update(batch) if self.before_update else batch
-            self.tracer.update_for(batch)(batch)
-            self.update.count()
+            self.tracer.update(self.before_update(batch) if self.before_update else batch)
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
         burst.ended_at = time.monotonic()
         self._share(burst)

@@ -34,7 +34,7 @@ class Tracer:
     """Keeps a trace for each loss and each choice of frozen heads, for as long as they hold."""
 
     def __init__(self, agent: Any, update: Update) -> None:
-        self.agent, self.update, self.optimizer = agent, update, update.optimizer
+        self.agent, self.untraced, self.optimizer = agent, update, update.optimizer
         self.compiles = agent.hparams.compile
         self.make = compiled if self.compiles else traced
         self.rate, self.rate_is = torch.zeros((), dtype=torch.float64), 0.0
@@ -63,8 +63,10 @@ class Tracer:
     def _obstacle(self) -> str | None:
         if not is_traceable(self.agent):
             return "for this class"
-        if not (self.update.plain and self.update.device.type == "cpu"):
+        if not (self.untraced.plain and self.untraced.device.type == "cpu"):
             return "with a GPU, several devices, mixed precision, a profiler or gradient hooks"
+        if torch.is_anomaly_enabled():
+            return "with trainer.detect_anomaly"
         if not (isinstance(self.optimizer, Adam) and self.optimizer.is_usual):
             return "unless the optimizer is plain Adam"
         hooks = [getattr(module, kind) for module in self.modules for kind in MODULE_HOOKS]
@@ -100,17 +102,21 @@ class Tracer:
             )
         return self.explorers[key]
 
-    def update_for(self, batch: Batch) -> Callable[[Batch], None]:
+    def update(self, batch: Batch) -> None:
+        self._update_for(batch)(batch)
+        self.untraced.count()
+
+    def _update_for(self, batch: Batch) -> Callable[[Batch], None]:
         agent = self.agent
         if agent.updates < self.traces_from:
-            return self.update
+            return self.untraced
         if (rate := self.optimizer.param_groups[0]["lr"]) != self.rate_is:
             self.rate_is = float(self.rate.fill_(rate))
         loss = agent.objective or agent.loss
         key = loss, batch.obs.shape, batch.weight is None, batch.next_frame is None, *agent.frozen
         if key not in self.updates:
             owner = getattr(getattr(loss, "func", loss), "__self__", None)  # of a partial method
-            self.updates[key] = self._trace(batch) if is_traceable(owner) else self.update
+            self.updates[key] = self._trace(batch) if is_traceable(owner) else self.untraced
         return self.updates[key]
 
     def _trace(self, example: Batch) -> Callable[[Batch], None]:
@@ -127,7 +133,7 @@ class Tracer:
             agent.sampler = SimpleNamespace(update=lambda _slots, told: errors.append(told))
             group["lr"] = self.rate
             try:
-                self.update(Batch(**dict(zip(fields, parts, strict=True))))  # type: ignore[arg-type]
+                self.untraced(Batch(**dict(zip(fields, parts, strict=True))))  # type: ignore[arg-type]
                 names[:] = [name for name, _ in notes]
                 return [value for _, value in notes] + errors
             finally:

@@ -22,13 +22,13 @@ PONG = EnvConfig("ALE/Pong-v5", {"img_height": 36, "img_width": 36}, num_envs=2)
 def both_ways(monkeypatch):
     """Trains with and without tracing, asserts equal weights, and gives the number of traces."""
 
-    def compare(make_agent, make_callbacks=list, steps=100):
+    def compare(make_agent, make_callbacks=list, steps=100, **options):
         made, states = [], []
         monkeypatch.setattr(tracing, "traced", lambda *args: made.append(1) or traced(*args))
         for wait in (math.inf, 5):
             assert not made
             monkeypatch.setattr(tracing, "FIRST_WAIT", wait)
-            states.append(train(make_agent(), steps, *make_callbacks()).state_dict())
+            states.append(train(make_agent(), steps, *make_callbacks(), **options).state_dict())
         assert not moved(*states)
         return len(made)
 
@@ -117,6 +117,11 @@ def test_a_setting_that_keeps_changing_is_not_traced_each_time(both_ways):
         steps=200,
     )
     assert made == 2
+
+
+@pytest.mark.parametrize(("option", "traces"), [("detect_anomaly", 0), ("barebones", 2)])
+def test_the_trainers_own_options_still_work(both_ways, option, traces):
+    assert both_ways(lambda: DQN("CartPole-v1", **SHORT), **{option: True}) == traces
 
 
 def test_a_subclass_or_a_phase_that_does_not_vouch_runs_its_python(both_ways, half_log):
