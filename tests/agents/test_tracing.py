@@ -43,6 +43,7 @@ class Meddler(BurstCallback):
         if self.steps and agent.steps >= self.steps[0]:
             del self.steps[0]
             self.change(agent)
+        burst.end_by(min(self.steps, default=math.inf))  # or the clock would decide when
 
 
 @pytest.mark.parametrize(
