@@ -1,6 +1,6 @@
-# The pretraining paper's table, with method E added: 320 runs of 300 episodes. It takes hours.
+# The pretraining paper's table, with method E added: 320 runs of 300 episodes. It takes about 40 minutes.
 # The paper gives the learning rates, the noise scale, LayerNorm and Adam. The rest is our choice.
-# Without a C++ compiler, take out `compile`; it then takes four times as long.
+# Without a C++ compiler, take out `compile`, which makes it slower.
 first:
   pendulum_operator:
     fit: {config: naf_pendulum}

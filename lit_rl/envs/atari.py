@@ -75,6 +75,10 @@ class AtariEnvs(Envs):
         self._lives = info["lives"]
         return Outcome(next_obs[:, :, self._rows], reward, terminal, ended, obs[:, :, self._rows])
 
+    def close(self) -> None:
+        """ALE has no close of its own, and complains at exit of any emulator still alive."""
+        vars(self).pop("vector", None)
+
 
 class FilmedAtari(AtariEnvs):
     """One game that can be rendered: a twin in full colour gets the same seeds and actions."""
