@@ -73,7 +73,6 @@ def vector_cases(work: Work) -> dict:
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
-        "WeightedDQN, compiled": partial(dqn, work, COMPILED, "WeightedDQN"),
     }
 
 

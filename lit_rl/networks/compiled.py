@@ -28,7 +28,9 @@ def compiled(
     function: Function, examples: Sequence[Tensor], changed: Iterable[Tensor] = ()
 ) -> Function:
     """The function's `record`, as machine code."""
-    graph, held = record(function, examples, changed, DECOMPOSITIONS)
+    # The compiler takes oneDNN's products only where the weights never change.
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+        graph, held = record(function, examples, changed, DECOMPOSITIONS)
     inputs = [
         *(example.clone(memory_format=torch.contiguous_format) for example in examples),
         *held,
