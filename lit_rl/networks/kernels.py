@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 # Below these sizes, the longer way round costs more than it saves.
-LARGE_PRODUCT = 1_500_000  # multiplications
+LARGE_PRODUCT = 3_000_000  # multiplications
 LEAST_SIDE = 16
 MANY_READINGS = 1000
 LONG_STRIDE = 4

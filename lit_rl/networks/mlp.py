@@ -26,9 +26,13 @@ class MLP(nn.Module):
         self._last = tuple(self.last.parameters()) if self.last else ()
 
     def forward(self, x: Tensor) -> Tensor:
+        x = self.features(x)
+        return linear(x, *self._last) if self._last else x
+
+    def features(self, x: Tensor) -> Tensor:
         for layer, norm in self._hidden:
             x = linear(x, *layer)
             if norm:
                 x = torch.layer_norm(x, norm[0].shape, norm[0], norm[1])
             x = x.relu_()
-        return linear(x, *self._last) if self._last else x
+        return x

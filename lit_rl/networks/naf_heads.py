@@ -44,7 +44,8 @@ class Critic(MLP):
         self.register_buffer("columns", columns, persistent=False)
 
     def value(self, state: Tensor) -> Tensor:
-        return self.forward(state).select(1, 0).float()
+        weight, bias = self._last  # L's rows, which are most of the work, are left out
+        return F.linear(self.features(state), weight[:1], bias[:1]).squeeze(1).float()
 
     def q(self, state: Tensor, action: Tensor, mu: Tensor) -> Tensor:
         """Q(s, a), where the action's limits are ±1.

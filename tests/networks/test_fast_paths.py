@@ -33,7 +33,7 @@ def test_adam_equals_torchs_bit_for_bit(settings):
     assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
 
 
-@pytest.mark.parametrize(("rows", "width"), [(32, 8), (32, 400), (128, 100)])
+@pytest.mark.parametrize(("rows", "width"), [(32, 8), (32, 500), (160, 100)])
 def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(rows, width):
     torch.manual_seed(0)
     mlp, x = deepcopy(MLP([200, width], True, outputs=2)), torch.randn(rows, 200).requires_grad_()
