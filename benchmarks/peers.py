@@ -10,6 +10,7 @@ WARM_UP = 200  # steps before the first update
 EPSILON = 0.01
 REPLAY = 100_000
 TARGET_SYNC = 1000
+FUSED = {"optimizer_kwargs": {"fused": True}}  # faster than SB3's default Adam
 
 
 def _use_threads(count: int) -> None:
@@ -49,7 +50,7 @@ def sb3_dqn(work: Any, threads: int = 1) -> float:
         exploration_initial_eps=EPSILON,
         exploration_final_eps=EPSILON,
         # The Nature CNN has its 512 units already.
-        policy_kwargs={} if work.env.startswith("ALE/") else {"net_arch": work.hidden},
+        policy_kwargs=FUSED | ({} if work.env.startswith("ALE/") else {"net_arch": work.hidden}),
     )
     return _time_sb3(model, work)
 
@@ -60,7 +61,7 @@ def make_sb3_td3(env_id: str, hidden: list[int], **settings: Any) -> Any:
 
     env = gym.make(env_id)
     noise = NormalActionNoise(*np.full((2, *env.action_space.shape), [[0], [0.1]]))
-    network = {"net_arch": hidden}
+    network = FUSED | {"net_arch": hidden}
     return TD3(
         "MlpPolicy", env, action_noise=noise, policy_kwargs=network, device="cpu", **settings
     )

@@ -17,7 +17,7 @@ class Work(NamedTuple):
     hidden: list[int]
     batch: int
     steps_per_update: int = 1  # and as many environments
-    seconds: float = 2.0
+    seconds: float = 3.0
 
     def clock(self) -> Clock:
         return Clock(settling=400, seconds=self.seconds)
