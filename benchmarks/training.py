@@ -69,6 +69,7 @@ COMPILED = "--model.compile true"
 def vector_cases(work: Work) -> dict:
     return {
         "SB3 DQN": partial(peers.sb3_dqn, work),
+        "SB3 DQN, two threads": partial(peers.sb3_dqn, work, threads=2),
         "TorchRL DQN": partial(peers.torchrl_dqn, work),
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),

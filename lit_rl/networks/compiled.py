@@ -18,9 +18,10 @@ from torch import Tensor, fx
 
 from lit_rl.errors import UserError
 from lit_rl.files import replacing
-from lit_rl.networks.adam import DECOMPOSITIONS
+from lit_rl.networks import adam, kernels
 from lit_rl.networks.traced import Function, record
 
+DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
 logger = logging.getLogger(__name__)
 
 
@@ -28,8 +29,9 @@ def compiled(
     function: Function, examples: Sequence[Tensor], changed: Iterable[Tensor] = ()
 ) -> Function:
     """The function's `record`, as machine code."""
-    # The compiler takes oneDNN's products only where the weights never change.
-    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+    # The compiler lays out convolutions itself, and mistakes the layout of `kernels.convolve`.
+    tuned = torch.backends.mkldnn.enabled and all(example.ndim <= 2 for example in examples)
+    with torch.backends.mkldnn.flags(enabled=tuned, allow_tf32=None):
         graph, held = record(function, examples, changed, DECOMPOSITIONS)
     inputs = [
         *(example.clone(memory_format=torch.contiguous_format) for example in examples),

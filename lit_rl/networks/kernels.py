@@ -11,24 +11,22 @@ from torch import Tensor, nn
 LARGE_PRODUCT = 3_000_000  # multiplications
 LEAST_SIDE = 16
 MANY_READINGS = 1000
+MANY_PIXELS = 100_000
 LONG_STRIDE = 4
 WIDE_OUTPUT = 8  # times the rows
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
-def _is_tuned_for(x: Tensor) -> bool:
-    """Elsewhere, and in what is exported, the plain operation stays."""
+def _is_large(x: Tensor, least: float) -> bool:
+    """And on a processor that these were measured for. What is exported stays plain."""
     return (
         not torch.compiler.is_compiling()
+        and x.numel() >= least
         and HAS_ONEDNN
         and x.is_cpu
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
     )
-
-
-def _is_large(x: Tensor, least: float) -> bool:
-    return not torch.compiler.is_compiling() and x.numel() >= least and _is_tuned_for(x)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -45,11 +43,10 @@ class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
-        product = torch.ops.mkldnn._linear_pointwise.default
         if bias is None or len(weight) < WIDE_OUTPUT * len(x):
-            return product(x, weight, bias, "none", [], "")
+            return _product(x, weight, bias)
         # oneDNN repacks its second operand at every call, so that had better be the small one.
-        return product(weight, x, None, "none", [], "").t().contiguous() + bias
+        return _product(weight, x, None).t().contiguous() + bias
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -60,6 +57,26 @@ class _OneDNNLinear(torch.autograd.Function):
             linear(gradient.t(), x.t()) if of_weight else None,
             gradient.sum(0) if of_bias else None,
         )
+
+
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
+
+
+# torch's compiler takes that only where the weights never change, so it is shown an op of ours.
+_library = torch.library.Library("lit_rl", "DEF")
+_library.define("product(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
+_library.impl("product", _product, "CPU")
+_library.impl("product", F.linear, "Meta")
+DECOMPOSITIONS = (
+    {
+        torch.ops.mkldnn._linear_pointwise.default: lambda *given: torch.ops.lit_rl.product(
+            *given[:3]
+        )
+    }
+    if HAS_ONEDNN
+    else {}
+)
 
 
 def _tiles(layer: nn.Conv2d, width: int) -> bool:
@@ -77,7 +94,7 @@ def convolve(maps: Tensor, layer: nn.Conv2d) -> Tensor:
 
     oneDNN is slow on strides, so each stride's pixels along a row are seen as channels of one.
     """
-    if not (_is_tuned_for(maps) and _tiles(layer, maps.shape[2])):
+    if not (_is_large(maps, MANY_PIXELS) and _tiles(layer, maps.shape[2])):
         return layer(maps.movedim(3, 1)).movedim(1, 3)
     down, along = layer.stride
     parts = [part.unflatten(2, (-1, along)) for part in (maps, layer.weight.movedim(1, 3))]

@@ -3,6 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 # NumPy's cost is mostly for each call, so a wide and shallow tree is fastest.
 FANOUT = 16
@@ -38,7 +39,7 @@ class SumTree:
 
     def find(self, fractions: np.ndarray) -> np.ndarray | None:
         """The slots at these fractions of the total weight; None if there is no weight at all."""
-        running = self.levels[-1].cumsum()
+        running = _running(self.levels[-1])
         if not running[-1] > 0:
             return None
         mass = np.minimum(fractions, ALMOST_ONE) * running[-1]
@@ -46,13 +47,17 @@ class SumTree:
         mass -= running[nodes - 1] * (nodes > 0)
         starts = np.arange(0, FANOUT * len(nodes), FANOUT)
         for level in reversed(self.levels[:-1]):
-            running = level.reshape(-1, FANOUT).take(nodes, 0).cumsum(1)
+            running = _running(level.reshape(-1, FANOUT).take(nodes, 0))
             mass = np.minimum(mass, ALMOST_ONE * running[:, -1])
             child = (running > mass[:, None]).argmax(1)
             nodes = nodes * FANOUT + child
             if level is not self.weights:
                 mass -= running.take(starts + child - 1) * (child > 0)
         return nodes
+
+
+def _running(rows: np.ndarray) -> np.ndarray:
+    return torch.from_numpy(rows).cumsum(-1).numpy()  # NumPy's takes four times as long
 
 
 def _sums(rows: np.ndarray) -> np.ndarray:

@@ -51,7 +51,7 @@ class Meddler(BurstCallback):
     [
         (DQN, "CartPole-v1", {"double": True, "dueling": True, "action_gap": 0.5, "n_step": 3}),
         (DQN, "CartPole-v1", {"sampler": "td_error", "correction": 0.5, "max_grad_norm": 0.1}),
-        (DQN, PONG, {"updates_per_step": 0.25}),
+        (DQN, PONG, {"updates_per_step": 0.25, "batch_size": 64}),
         (WeightedDQN, "CartPole-v1", {"predict": "change", "trunk_gradient": 0.5, "lr_end": 0}),
         (WeightedDQN, "CartPole-v1", {"hidden": [128, 128], "batch_size": 256}),
         (

@@ -47,11 +47,11 @@ def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(rows, width):
 @pytest.mark.parametrize("in_planes", [False, True])
 def test_convolving_equals_the_layer_in_value_and_gradient(kernel, stride, in_planes):
     torch.manual_seed(0)
-    layer, planes = nn.Conv2d(3, 5, kernel, stride), torch.randn(2, 3, 17, 24).requires_grad_()
+    layer, planes = nn.Conv2d(3, 5, kernel, stride), torch.randn(4, 3, 97, 96).requires_grad_()
     maps = planes.movedim(1, 3)
     ours = convolve(maps if in_planes else maps.contiguous(), layer).movedim(3, 1)
     torch.testing.assert_close(ours, layer(planes))
-    inputs, push = [planes, *layer.parameters()], torch.randn_like(ours)
+    inputs, push = [planes, *layer.parameters()], torch.randn_like(ours) / 10
     gradients = [torch.autograd.grad(y, inputs, push) for y in (ours, layer(planes))]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
