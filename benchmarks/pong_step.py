@@ -38,7 +38,7 @@ def main() -> None:
     from torch.utils.flop_counter import FlopCounterMode
 
     from lit_rl.agents.off_policy import OffPolicyAgent
-    from lit_rl.agents.policy import load_policy
+    from lit_rl.agents.policy import Policy, load_policy
     from lit_rl.agents.tracing import Tracer
     from lit_rl.callbacks.saving import Saver
     from lit_rl.envs.atari import AtariEnvs
@@ -54,6 +54,7 @@ def main() -> None:
         ("emulator: waiting for a step", AtariEnvs, "send receive"),
         ("networks: updates", Tracer, "update"),
         ("networks: acting", OffPolicyAgent, "consult_often"),
+        ("networks: acting", Policy, "act"),  # in evaluations
         ("replay", Storage, "add gather"),
         ("sampling", WeightedSampler, "add draw"),
         ("saving", Saver, "save"),

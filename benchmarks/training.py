@@ -74,6 +74,7 @@ def vector_cases(work: Work) -> dict:
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
+        "DQN, compiled, two threads": partial(dqn, work, f"{COMPILED} --threads 2"),
     }
 
 

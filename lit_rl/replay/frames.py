@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 BLANK = 0  # the frame of zeros that pads a stack at the start of an episode
+SHORT_EPISODE = 128  # steps
 
 
 class FrameStore:
@@ -22,7 +23,9 @@ class FrameStore:
         self._ring = 1 + np.arange(envs)
         self._ring_end = 1 + lifetime * envs
         self._firsts: deque[tuple[int, int]] = deque()  # (when added, number), oldest first
-        self.frames = np.zeros((self._ring_end + 2 * envs, *shape), dtype)
+        # Room that is never written costs nothing, whereas growing can take seconds.
+        firsts = (2 + lifetime // SHORT_EPISODE) * envs
+        self.frames = np.zeros((self._ring_end + firsts, *shape), dtype)
 
     def add(self, frames: np.ndarray) -> np.ndarray:
         """Store one frame for each environment, and return their numbers."""
@@ -43,7 +46,7 @@ class FrameStore:
 
     def _make_room(self, firsts: int) -> None:
         if self._ring_end + firsts > len(self.frames):
-            # In place: a copy would double the memory.
+            # In place where the system can: a copy doubles the memory.
             size = self._ring_end + firsts + firsts // 4
             self.frames.resize((size, *self.frames.shape[1:]), refcheck=False)
 

@@ -5,6 +5,7 @@ from lit_rl import DQN, EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.vector import Outcome
 from lit_rl.errors import UserError
+from lit_rl.replay.frames import FrameStore
 from lit_rl.replay.storage import Storage
 from tests.driving import train
 
@@ -30,7 +31,17 @@ def test_a_full_ring_keeps_pairs_together():
 def test_a_million_frames_are_stored_once_as_bytes(monkeypatch):
     monkeypatch.setattr("lit_rl.replay.storage._check_memory", lambda *_: None)  # never touched
     atari = Interface((4, 84, 84), "uint8", stacked=True, choices=[0, 1])
-    assert round(Storage(10**6, 4, atari, 0.99).frames.frames.nbytes / 1e9, 2) == 7.06
+    assert round(Storage(10**6, 4, atari, 0.99).frames.frames.nbytes / 1e9, 2) == 7.11
+
+
+def test_episodes_as_short_as_ataris_never_make_the_frames_grow():
+    store, frame = FrameStore(2000, 1, (1,), "uint8"), np.ones((1, 1), np.uint8)
+    size = len(store.frames)
+    for step in range(6000):
+        if step % 130 == 0:
+            store.add_first(frame[0])
+        store.add(frame)
+    assert len(store.frames) == size
 
 
 def test_replay_larger_than_memory_is_refused():
