@@ -8,7 +8,6 @@ import torch
 # NumPy's cost is mostly for each call, so a wide and shallow tree is fastest.
 FANOUT = 16
 TOP = 4096  # the most nodes in the top level, which is searched directly
-MANY = 2000  # weights
 # A draw that rounding has carried to the very top would land past the last weighted slot.
 ALMOST_ONE = 1 - 2**-52
 
@@ -58,8 +57,7 @@ class SumTree:
 
 
 def _running(rows: np.ndarray) -> np.ndarray:
-    """torch's sums the same four times as fast, but is slower to call."""
-    return torch.from_numpy(rows).cumsum(-1).numpy() if rows.size > MANY else rows.cumsum(-1)
+    return torch.from_numpy(rows).cumsum(-1).numpy()  # NumPy's takes four times as long
 
 
 def _sums(rows: np.ndarray) -> np.ndarray:
