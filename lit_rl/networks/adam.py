@@ -41,7 +41,10 @@ class Adam(torch.optim.Adam):
             return loss
         steps = [state["step"] for state in states]
         with torch.no_grad():
-            torch._foreach_add_(steps, ONE.to(steps[0].device), alpha=1)
+            if steps[0].is_cpu:
+                torch._foreach_add_(steps, ONE, alpha=1)
+            else:
+                torch._foreach_add_(steps, 1)
             torch._fused_adam_(
                 weights,
                 [weight.grad for weight in weights],

@@ -1,6 +1,7 @@
 """Operations for which torch's default CPU kernel is slow, once the input is large."""
 
 import platform
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -68,15 +69,11 @@ _library = torch.library.Library("lit_rl", "DEF")
 _library.define("product(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
 _library.impl("product", _product, "CPU")
 _library.impl("product", F.linear, "Meta")
-DECOMPOSITIONS = (
-    {
-        torch.ops.mkldnn._linear_pointwise.default: lambda *given: torch.ops.lit_rl.product(
-            *given[:3]
-        )
-    }
-    if HAS_ONEDNN
-    else {}
-)
+DECOMPOSITIONS: dict[Any, Callable] = {}
+if HAS_ONEDNN:
+    DECOMPOSITIONS[torch.ops.mkldnn._linear_pointwise.default] = lambda x, weight, bias, *_: (
+        torch.ops.lit_rl.product(x, weight, bias)
+    )
 
 
 def _tiles(layer: nn.Conv2d, width: int) -> bool:
