@@ -60,7 +60,11 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
     logger.warning("Compiling, once for this machine and network. It takes up to a minute.")
-    with warnings.catch_warnings(action="ignore"), torch.no_grad(), replacing(path) as partial:
+    with (
+        warnings.catch_warnings(action="ignore"),
+        torch.no_grad(),
+        replacing(path, locked=True) as partial,
+    ):
         try:
             program = torch.export.export(graph, tuple(inputs))
             aoti_compile_and_package(program, package_path=str(partial))
