@@ -1,9 +1,45 @@
-"""Writing a file so that it is never seen half written."""
+"""Writing files: never over one that the user did not give up, and never seen half written."""
 
+import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from lit_rl.errors import UserError
+
+HEAD = 4096  # bytes in which a signature is looked for
+
+
+def check_output(
+    path: str | Path,
+    overwrite: bool = False,
+    inputs: Iterable[str | Path] = (),
+    signature: bytes | None = None,
+) -> None:
+    """The one rule for all that a command writes. Call it before the work, so that none is lost.
+
+    A file is replaced only with `overwrite`, or if its `signature` shows that it is a summary
+    which the same command made, and can make again. One of the `inputs` never is.
+    """
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
+    if path.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UserError(f"Cannot write {path}: it is a folder, or in a read-only one.")
+    if not path.exists():
+        return
+    if any(os.path.exists(source) and path.samefile(source) for source in inputs):
+        raise UserError(f"Cannot write {path}: this command reads it. Choose another name.")
+    if not (overwrite or (signature and is_signed(path, signature))):
+        raise UserError(f"{path} exists already. Move it, or add --overwrite to replace it.")
+
+
+def is_signed(path: Path, signature: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return signature in file.read(HEAD)
 
 
 @contextmanager

@@ -139,7 +139,7 @@ class Settings(LightningCLI):
             raise UserError(" ".join(filter(None, lines)) + where) from error
 
     def before_instantiate_classes(self) -> None:
-        self.plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        self.plain: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.plain |= {"ckpt_path": None, "folder": None}  # repeating it starts a new run
         trainer = self.plain["trainer"]
         precision = trainer["precision"] or "32"
