@@ -33,7 +33,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Replay is mapped, not read, so taking a policy from a large checkpoint is quick."""
     try:
         content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (FileNotFoundError, PermissionError):
+    except FileNotFoundError, PermissionError:
         raise
     except Exception as error:
         raise UserError(f"{path} is cut short, damaged or not a lit_rl checkpoint.") from error

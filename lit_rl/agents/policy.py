@@ -69,7 +69,7 @@ class Policy:
 def _reading(readings: Mapping[str, Any], name: str) -> np.ndarray:
     try:
         return np.asarray(readings[name], np.float32)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise UserError(f"{name!r} is {readings[name]!r}, which is not a number.") from None
 
 

@@ -34,7 +34,7 @@ class Burst:
     episode, after a tenth of a second, or at a step that a callback has asked for.
     """
 
-    def __init__(self, stream: "ExperienceStream") -> None:
+    def __init__(self, stream: ExperienceStream) -> None:
         self.limit = math.inf
         self.batches: Iterable[Batch] = stream.run(self)  # a pretraining phase puts its own here
         self.episodes: list[Episode] = []

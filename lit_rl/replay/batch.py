@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     weight: Tensor | None = None  # of each row in the value loss; None means 1
     slots: np.ndarray | None = None  # where replay keeps the rows
 
-    def to(self, device: torch.device) -> "Batch":
+    def to(self, device: torch.device) -> Batch:
         """Images cross as bytes, and the host does not wait for them to arrive."""
         if device.type == "cpu":
             return self

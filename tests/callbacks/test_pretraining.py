@@ -55,7 +55,7 @@ def stages(log, **settings):
 )
 def test_each_phase_moves_only_its_own_networks_and_online_moves_all(half_log, method, phases):
     weights = stages(half_log, method=method)
-    assert list(map(moved, weights, weights[1:])) == [*phases, MU | CRITIC]
+    assert list(map(moved, weights, weights[1:], strict=False)) == [*phases, MU | CRITIC]
 
 
 def test_c_is_a_and_then_b(half_log):
@@ -67,7 +67,7 @@ def test_c_is_a_and_then_b(half_log):
 
 def test_momentum_does_not_move_a_head_that_is_frozen_later(half_log):
     weights = stages(half_log, phases=[OfflineQ(), Clone(), OfflineQ(freeze_policy=True)])
-    assert list(map(moved, weights[1:3], weights[2:])) == [MU, CRITIC]
+    assert list(map(moved, weights[1:3], weights[2:], strict=False)) == [MU, CRITIC]
 
 
 def test_phases_of_ones_own_come_from_the_config(half_log):

@@ -30,7 +30,7 @@ def test_adam_equals_torchs_bit_for_bit(settings):
             if step < 3:
                 layer.bias.grad = None  # frozen at first
             optimizer.step()
-    assert all(map(torch.equal, ours.parameters(), theirs.parameters()))
+    assert all(map(torch.equal, ours.parameters(), theirs.parameters(), strict=False))
 
 
 @pytest.mark.parametrize(("rows", "width"), [(32, 8), (32, 500), (160, 100)])
