@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.errors import require
+from lit_rl.files import check_output
 from lit_rl.logs.checks import find_problems
+from lit_rl.logs.plot import draw_log, save_png
 from lit_rl.logs.read import read_log
 from lit_rl.logs.transitions import find_transitions
 
@@ -35,6 +38,7 @@ class Inspection:
     dropped: dict[str, int]
     problems: list[str]
     trainable: bool
+    plot: str | None
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -65,18 +69,18 @@ class Inspection:
         ]
         if not self.trainable:
             lines.append("Training will not start until the actions are inside their limits.")
-        return "\n".join(lines)
+        return "\n".join(lines + ([f"Plot: {self.plot}"] if self.plot else []))
 
 
-def inspect_log(path: str | Path) -> Inspection:
+def inspect_log(path: str | Path, plot: str | None = None, overwrite: bool = False) -> Inspection:
+    """With `plot`, the log is also drawn to that PNG file."""
+    require(not plot or plot.lower().endswith(".png"), "--plot", plot, "a .png file")
     log = read_log(path)
+    if plot:
+        check_output(plot, overwrite, log.files)
+        save_png(draw_log(log), Path(plot))
     rows, returns = log.rows, log.episode_returns()
     episodes = len(np.unique(log.episode))
-    roles = {
-        "observation": rows.observations,
-        "action": rows.actions,
-        "reward": {} if rows.rewards is None else {"reward": rows.rewards},
-    }
     return Inspection(
         source=log.source,
         rows=len(rows) + rows.removed.total() - rows.repeated,
@@ -88,12 +92,13 @@ def inspect_log(path: str | Path) -> Inspection:
         max_return=float(returns.max()) if len(returns) else None,
         columns=[
             _column_range(name, role, values)
-            for role, columns in roles.items()
+            for role, columns in rows.by_role().items()
             for name, values in columns.items()
         ],
         dropped=find_transitions(rows)[1],
         problems=find_problems(log),
         trainable=not rows.faults,
+        plot=plot,
     )
 
 

@@ -1,8 +1,9 @@
 """Reading a Minari dataset that is on this machine."""
 
+import json
+import math
 import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +20,16 @@ def find_minari(name: Path) -> Path | None:
 
 
 def read_minari(folder: Path, source: str) -> Rows:
+    from lit_rl.envs.interface import describe_observations, flatten
+
     try:
         import minari
         from gymnasium import spaces
 
+        # Without its spaces, Minari would run whatever code the dataset names as its environment.
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        if not {"observation_space", "action_space"} <= set(metadata):
+            raise ValueError("its metadata.json lacks observation_space or action_space")
         dataset = minari.MinariDataset(folder)
     except ImportError as error:
         raise UserError(f'{source} needs Minari: pip install "lit-rl[minari]"') from error
@@ -33,17 +40,23 @@ def read_minari(folder: Path, source: str) -> Rows:
         raise UserError(f"{source} has {action_space} actions; a log needs continuous ones (Box).")
     if not dataset.total_steps:
         raise UserError(f"{source} has no steps.")
-    width = spaces.flatdim(dataset.observation_space)
+    try:
+        form = describe_observations(dataset.observation_space)
+    except UserError as error:
+        raise UserError(f"{source}: {str(error).removeprefix('env.id: ')}") from error
+    width = math.prod(form["observation_shape"])
+    layout = form.get("layout") or {"shape": form["observation_shape"]}
     refuse_above(MAX_COLUMNS, width, "columns", source)
     refuse_above(MAX_VALUES, dataset.total_steps * width, "values", source)
 
     episodes = [episode for episode in dataset.iterate_episodes() if len(episode)]
-    states = [_flatten(dataset.observation_space, each.observations) for each in episodes]
+    states = [flatten(layout, each.observations) for each in episodes]
     terminated = np.concatenate([each.terminations for each in episodes]).astype(bool)
     ends = terminated.copy()
     ends[np.cumsum([len(each) for each in episodes]) - 1] = True
     rows = Rows(
         source=source,
+        files=[file for file in folder.rglob("*") if file.is_file()],
         observations=numbered("obs", np.concatenate([each[:-1] for each in states])),
         actions=numbered("action", np.concatenate([each.actions for each in episodes])),
         rewards=as_float32(np.concatenate([each.rewards for each in episodes])),
@@ -59,16 +72,3 @@ def read_minari(folder: Path, source: str) -> Rows:
         rows.limits = dict(zip(rows.actions, bounds, strict=True))
         rows.faults = outside_limits(rows.actions, rows.limits, rows.locate)
     return rows
-
-
-def _flatten(space: Any, batch: Any) -> np.ndarray:
-    """One row a step, laid out as Gymnasium flattens the observations of a live environment."""
-    from gymnasium import spaces
-
-    if isinstance(space, spaces.Box):
-        return as_float32(batch).reshape(len(batch), -1)
-    if isinstance(space, spaces.Dict):
-        return np.hstack([_flatten(part, batch[key]) for key, part in space.spaces.items()])
-    if isinstance(space, spaces.Tuple):
-        return np.hstack([_flatten(*pair) for pair in zip(space.spaces, batch, strict=True)])
-    return as_float32(np.array([spaces.flatten(space, item) for item in batch]))

@@ -35,6 +35,7 @@ def read_npz(path: Path) -> Rows:
     rewards, following = arrays.get("rewards"), arrays.get("next_observations")
     return Rows(
         source=str(path),
+        files=[path],
         observations=numbered("obs", arrays["observations"]),
         actions=numbered("action", arrays["actions"]),
         rewards=None if rewards is None else as_float32(rewards).reshape(count),

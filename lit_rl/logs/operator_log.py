@@ -14,7 +14,9 @@ from lit_rl.logs.fingerprint import (
     take_fingerprint,
 )
 from lit_rl.logs.rows import Columns, Rows
+from lit_rl.memory import require_memory
 
+DIGEST_PREFIX = "v2-"  # up to 0.3.0 a digest had none, and covered less
 HELD_OUT_SHARE = 0.2
 HELD_OUT_SHARES_ALLOWED = (0.1, 0.35)
 
@@ -26,6 +28,7 @@ class OperatorLog:
         self.rows = rows
         self.index = index  # the row at which each transition starts
         self.source = rows.source
+        self.files = rows.files
         self.action_names = list(rows.actions)
         self.observation_names = [
             f"{name}[-{age}]" if age else name
@@ -47,6 +50,7 @@ class OperatorLog:
 
     @cached_property
     def observations(self) -> np.ndarray:
+        self.require_memory()
         return _gather(self.rows.observations, self.index, self.rows.history)
 
     @cached_property
@@ -60,6 +64,7 @@ class OperatorLog:
     @cached_property
     def next_observations(self) -> np.ndarray:
         """A terminal transition whose next state was not logged repeats its own."""
+        self.require_memory()
         rows = self.rows
         if rows.next_observations is None:
             return _gather(rows.observations, self.index + ~self.terminated, rows.history)
@@ -86,6 +91,14 @@ class OperatorLog:
         """Episodes are numbered from 0 in the whole log, and keep their number in a part of it."""
         return self.rows.episode[self.index].astype(np.int64)
 
+    def require_memory(self, arrays: int = 1) -> None:
+        width, history = len(self.observation_names), self.rows.history
+        require_memory(
+            arrays * len(self) * width * 4,
+            f"{self.source}: a log of {len(self):,} states of {width:,} values",
+            "Lower `history:`, or use fewer columns." if history > 1 else "Use a smaller log.",
+        )
+
     def episode_returns(self) -> np.ndarray:
         """The sum of all logged rewards of each episode that has a transition here."""
         rewards = self.rows.rewards
@@ -94,10 +107,10 @@ class OperatorLog:
         totals = np.bincount(self.rows.episode, np.where(np.isfinite(rewards), rewards, 0))
         return totals[np.unique(self.episode)]
 
-    def select(self, which: np.ndarray | slice) -> "OperatorLog":
+    def select(self, which: np.ndarray | slice) -> OperatorLog:
         return OperatorLog(self.rows, self.index[which])
 
-    def head(self, records: int) -> "OperatorLog":
+    def head(self, records: int) -> OperatorLog:
         if not 0 < records <= len(self):
             raise UserError(
                 f"{self.source} holds {len(self):,} records, and {records:,} were asked for. "
@@ -105,7 +118,7 @@ class OperatorLog:
             )
         return self.select(slice(records))
 
-    def split(self) -> tuple["OperatorLog", "OperatorLog"]:
+    def split(self) -> tuple[OperatorLog, OperatorLog]:
         """The part to train on, and the last fifth or so, cut between episodes if that is near.
 
         A copy of an episode goes to the same side as the original.
@@ -130,13 +143,30 @@ class OperatorLog:
         return take_fingerprint(hash_rows(self.rows), self.rows.starts, self.index)
 
     def digest(self) -> str:
-        """Changes if anything changes that training would see, the rewards included."""
+        """Changes if anything changes that training reads, and not if the file only moves."""
+        rows = self.rows
+        names = self.observation_names, self.action_names, rows.limits, len(self)
+        digest = hashlib.sha256(repr(names).encode())
+        digest.update(self.episode_returns().data)
+        digest.update(np.r_[self.episode, self.index - self.index[:1]].data)
+        for start in range(0, len(self), 2**12):  # by parts, so that no large array is kept
+            part = self.select(slice(start, start + 2**12))
+            steps = part.observations, part.actions, part.rewards, part.terminated
+            for array in (*steps, part.next_observations, part.previous_actions):
+                if array is not None:
+                    digest.update(np.where(np.isfinite(array), array, np.inf).data)
+        return DIGEST_PREFIX + digest.hexdigest()
+
+    def has_digest(self, stored: str) -> bool:
+        """Whether this is the log that gave `stored`, in this release or an earlier one."""
+        if stored.startswith(DIGEST_PREFIX):
+            return stored == self.digest()
         digest = hashlib.sha256()
         for column in (self.observations, self.actions, self.rewards, self.terminated):
             digest.update(b"" if column is None else column.data)
-        return digest.hexdigest()
+        return stored == digest.hexdigest()
 
-    def unseen(self, fingerprints: list[Fingerprint]) -> "OperatorLog":
+    def unseen(self, fingerprints: list[Fingerprint]) -> OperatorLog:
         """The transitions that none of the fingerprints covers."""
         return self.select(~covered_rows(hash_rows(self.rows), fingerprints)[self.index])
 

@@ -45,6 +45,7 @@ def read_plain(path: Path) -> Rows:
     values = contents.numbers
     return Rows(
         source=str(path),
+        files=[path],
         observations={name: values[name] for name in observations},
         actions={name: values[name] for name in actions},
         rewards=values.get("reward"),

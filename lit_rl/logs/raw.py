@@ -13,6 +13,7 @@ from lit_rl.logs.rows import Rows, as_float32, changes, latest, outside_limits
 from lit_rl.logs.spec import Spec
 from lit_rl.logs.table import Table
 from lit_rl.logs.times import to_seconds
+from lit_rl.memory import require_memory
 
 GAP_IN_STEPS = 4.5  # so that three lost rows are not a gap, four are, and jitter decides nothing
 
@@ -25,7 +26,7 @@ def read_raw(spec: Spec) -> Rows:
     for path in spec.files:
         files.append(RawFile(path, spec))
         count += len(files[-1].starts)
-        refuse_above(MAX_VALUES, count * len(spec.numbers) * spec.history, "values", spec.path)
+        refuse_above(MAX_VALUES, count * len(spec.numbers), "values", spec.path)
     first_rows = np.cumsum([0] + [len(file.starts) for file in files])
 
     def locate(row: int) -> str:
@@ -39,6 +40,7 @@ def read_raw(spec: Spec) -> Rows:
     values = {name: join(name) for name in spec.numbers}
     return Rows(
         source=str(spec.path),
+        files=[spec.path, *spec.files],
         observations={name: values[name] for name in spec.observations},
         actions={name: values[name] for name in spec.actions},
         rewards=spec.reward.evaluate(values, count) if spec.reward else None,
@@ -156,11 +158,10 @@ class RawFile:
         last = np.append(first[1:], len(elapsed)) - 1
         ticks_until[last] = np.floor((elapsed[last] + jitter) / period - 1e-9).clip(0) + 1
         ticks = (ticks_until - ticks_before).clip(0)
-        refuse_above(
-            MAX_VALUES,
-            ticks.sum() * len(self.spec.numbers),
-            "values after resampling",
-            self.contents.path,
+        require_memory(
+            ticks.sum() * (16 * len(self.spec.numbers) + 64),
+            f"{self.contents.path}: `period:` makes {ticks.sum():,.0f} rows, which",
+            "Lengthen it.",
         )
         self.contents.removed["between two periods"] += int(np.count_nonzero(ticks == 0))
         self.repeated = int(ticks.sum() - np.count_nonzero(ticks))

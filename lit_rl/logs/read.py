@@ -28,7 +28,10 @@ def read_log(path: str | Path) -> OperatorLog:
             f"{path} has no transition, which takes complete rows one after another in an "
             f"episode. Episodes: {rows.starts.sum():,}. Rows dropped: {reasons}."
         )
-    return OperatorLog(rows, index)
+    log = OperatorLog(rows, index)
+    if rows.history > 1:
+        log.require_memory(arrays=2)  # the states and the next states
+    return log
 
 
 def _read_rows(path: Path) -> Rows:

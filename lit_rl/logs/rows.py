@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -22,6 +23,8 @@ class Rows:
     terminated: np.ndarray
     locate: Callable[[int], str]  # a row's place in the user's file
     next_observations: Columns | None = None  # None: they are in the next row
+    files: list[Path] = field(default_factory=list)  # all that was read
+    time: np.ndarray | None = None  # in seconds, where the unit is known
     limits: Limits | None = None
     history: int = 1
     repeated: int = 0  # rows that resampling added
@@ -31,6 +34,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.starts)
+
+    def by_role(self) -> dict[str, Columns]:
+        rewards = {} if self.rewards is None else {"reward": self.rewards}
+        return {"observation": self.observations, "action": self.actions, "reward": rewards}
 
     @property
     def ends(self) -> np.ndarray:

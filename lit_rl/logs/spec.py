@@ -151,8 +151,9 @@ def _parse_keys(path: Path, document: dict) -> dict[str, Any]:
             raise UserError(f"{path}: a spec has no key `{written}:`. {hint}")
         parse, example = KEYS[key]
         try:
-            if value not in ("", "~", "null"):
-                given[key] = parse(value)
+            if isinstance(value, str) and value.lower() in ("", "~", "null"):
+                raise ValueError("is blank; give it a value, or take the line out")
+            given[key] = parse(value)
         except (ValueError, TypeError, LookupError) as error:
             raise UserError(
                 f"{path}, `{key}:` {error}. Write it like `{key}: {example}`."
@@ -188,11 +189,17 @@ def _find_files(spec: Path, patterns: list[str]) -> list[Path]:
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError("needs single values, with quotes round any that contains a colon")
+    if not value.strip():
+        raise ValueError("has a blank entry")
     return value
 
 
 def _texts(value: Any) -> list[str]:
-    return [_text(item) for item in (value if isinstance(value, list) else [value])]
+    return [_text(item) for item in _list(value)]
+
+
+def _list(value: Any) -> list:
+    return value if isinstance(value, list) else [value]
 
 
 def _ranges(value: Any) -> Limits:
@@ -210,8 +217,12 @@ def _ranges(value: Any) -> Limits:
 
 def _marks(value: Any) -> list[str] | dict[str, list[str]]:
     if isinstance(value, dict):
-        return {name: _texts(marks) for name, marks in value.items()}
-    return _texts(value)
+        return {name: _words(marks) for name, marks in value.items()}
+    return _words(value)
+
+
+def _words(value: Any) -> list[str]:
+    return _texts([word for word in value if word != ""] if isinstance(value, list) else value)
 
 
 def _duration(value: Any) -> float:
@@ -228,7 +239,9 @@ def _history(value: Any) -> int:
 
 
 def _separator(value: Any) -> str:
-    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(_text(value).lower(), value)
+    mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(
+        value if value in (" ", "\t") else _text(value).lower(), value
+    )
     if len(mark.encode()) != 1 or mark in '"\r\n':
         raise ValueError("needs one character, tab or space")
     return mark
@@ -259,7 +272,10 @@ KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "gap": (_duration, "30s"),
     "period": (_duration, "2s"),
     "history": (_history, "3"),
-    "columns": (lambda value: tuple(_texts(value)), "[seconds, heater, temp]"),
+    "columns": (
+        lambda value: tuple(name and _text(name) for name in _list(value)),
+        "[seconds, heater, temp]",
+    ),
     "separator": (_separator, '";"'),
     "decimal": (_decimal, '","'),
     "encoding": (_encoding, "shift_jis"),

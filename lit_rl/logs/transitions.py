@@ -42,10 +42,18 @@ def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
         readings_before = np.arange(len(rows)) - latest(rows.starts | after(~observed))
         usable &= readings_before >= rows.history - 1
 
-    used = usable.copy()
+    index = np.flatnonzero(usable)
+    dropped[ALONE] += int(np.count_nonzero(~rows_in_use(rows, index) & ~blamed))
+    return index, dict(+dropped)
+
+
+def rows_in_use(rows: Rows, index: np.ndarray) -> np.ndarray:
+    """True where a row is a state, a next state or history of the transitions at `index`."""
+    states = np.zeros(len(rows), bool)
+    states[index] = True
+    used = states.copy()
     if rows.next_observations is None:
-        used[1:] |= (usable & ~rows.terminated)[:-1]
+        used[1:] |= (states & ~rows.terminated)[:-1]
     for age in range(1, rows.history):
-        used[:-age] |= usable[age:]
-    dropped[ALONE] += int(np.count_nonzero(~used & ~blamed))
-    return np.flatnonzero(usable), dict(+dropped)
+        used[:-age] |= states[age:]
+    return used

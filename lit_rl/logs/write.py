@@ -1,6 +1,5 @@
 """Writing a log in the plain form."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.files import replacing
+from lit_rl.files import check_output, replacing
 from lit_rl.logs.limits import refuse_above
 from lit_rl.logs.rows import as_float32, numbered
 
@@ -17,15 +16,11 @@ SUFFIXES = (".csv", ".parquet", ".npz", ".xlsx")
 XLSX_ROWS = 2**20 - 1
 
 
-def check_writable(path: str | Path) -> None:
-    """Refuses a path that `write_log` could not write, so that no work is lost."""
-    path = Path(path)
-    if path.suffix.lower() not in SUFFIXES:
+def check_writable(path: str | Path, overwrite: bool = False) -> None:
+    """Refuses a path that `write_log` could not or would not write, so that no work is lost."""
+    if Path(path).suffix.lower() not in SUFFIXES:
         raise UserError(f"Cannot write {path}: end its name with one of {', '.join(SUFFIXES)}.")
-    if not path.parent.is_dir():
-        raise UserError(f"Cannot write {path}: there is no folder {path.parent}. Make it first.")
-    if path.is_dir() or not os.access(path.parent, os.W_OK):
-        raise UserError(f"Cannot write {path}: it is a folder, or in a read-only one.")
+    check_output(path, overwrite)
 
 
 def write_log(
@@ -38,10 +33,11 @@ def write_log(
     terminated: np.ndarray,
     truncated: np.ndarray,
     next_observations: np.ndarray,
+    overwrite: bool = False,
 ) -> None:
     """Writes one row a transition. The file appears whole, or not at all."""
     path = Path(path)
-    check_writable(path)
+    check_writable(path, overwrite)
     episode, rewards = np.asarray(episode, np.int64), as_float32(rewards)
     write: Callable[[Path], object]
     if path.suffix.lower() == ".npz":

@@ -10,6 +10,7 @@ import numpy as np
 from lit_rl.errors import UserError
 from lit_rl.logs import Fingerprint, OperatorLog
 from lit_rl.logs.checks import copied_actions
+from lit_rl.logs.plot import save_png
 
 Policy = Callable[[np.ndarray], np.ndarray]
 
@@ -101,7 +102,7 @@ class Errors:
     @classmethod
     def on(
         cls, chosen: np.ndarray, logged: np.ndarray, predicted: np.ndarray, previous: np.ndarray
-    ) -> "Errors":
+    ) -> Errors:
         """`chosen` marks the levers to score in each row.
 
         The mean is taken over those same actions, so that no constant can do better than it.
@@ -268,7 +269,4 @@ def _plot(path: Path, log: OperatorLog, predicted: np.ndarray, verdict: str) -> 
     panels[-1].set_xlabel(
         f"Unseen steps ({min(len(log), PLOTTED_ROWS):,} of {len(log):,}); grey lines part episodes"
     )
-    try:
-        figure.savefig(path, format="png", dpi=110)
-    except OSError as error:
-        raise UserError(f"Cannot write the plot {path}: {error}") from error
+    save_png(figure, path)

@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
+from lit_rl.envs.interface import describe_observations, flatten
 from lit_rl.errors import UserError
 from lit_rl.logs import read_log
 
@@ -44,7 +47,26 @@ def test_by_id_or_by_folder(create, tmp_path, steps):
         read_log("plant/b-v0")
 
 
-def test_dict_observations_are_flattened_as_gymnasium_does(create):
+def test_dict_observations_are_flattened(create):
     space = spaces.Dict(level=BOX, mode=spaces.Discrete(2))
     create(space, {"mode": np.array([1, 0, 0]), "level": np.float32([[0.5], [1], [2]])})
     assert read_log("plant/a-v0").observations.tolist() == [[0.5, 0, 1], [1, 1, 0]]
+
+
+def test_observations_are_flattened_as_the_live_environments_are(create):
+    space = spaces.Dict([("valves", spaces.MultiDiscrete([3, 4])), ("level", BOX)])
+    levels = np.float32([[0.5], [1], [2]])
+    create(space, {"valves": np.array([[2, 3], [1, 0], [0, 0]]), "level": levels})
+    live = flatten(describe_observations(space)["layout"], {"level": [0.5], "valves": [2, 3]})
+    assert read_log("plant/a-v0").observations[0].tolist() == live.tolist() == [2, 3, 0.5]
+
+
+def test_the_environment_that_a_dataset_names_is_never_made(create, tmp_path):
+    create(BOX, np.float32([[0], [1], [2]]))
+    file = tmp_path / "plant/a-v0/data/metadata.json"
+    assert file in [path.resolve() for path in read_log("plant/a-v0").files]
+    metadata = json.loads(file.read_text())
+    del metadata["action_space"]
+    file.write_text(json.dumps(metadata))
+    with pytest.raises(UserError, match="lacks observation_space or action_space"):
+        read_log("plant/a-v0")

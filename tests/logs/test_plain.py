@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -109,4 +110,4 @@ def test_what_is_not_a_log_is_named(tmp_path, save):
 
 def test_reading_logs_imports_no_training_library():
     code = "import sys, lit_rl.logs; assert not {'torch', 'gymnasium'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

@@ -1,4 +1,7 @@
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 
 from lit_rl.errors import UserError
@@ -142,3 +145,18 @@ def test_limits_and_reward_come_from_the_spec(raw):
     )
     np.testing.assert_array_equal(log.rewards, [-2, -1])
     assert (log.action_low.tolist(), log.action_high.tolist()) == ([0], [100])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"history": 100}, "Lower `history:`"),
+        ({"period": "1ms"}, "`period:` makes 1,999,001 rows"),
+        ({"period": "1e-300"}, "`period:` makes"),
+    ],
+)
+def test_a_log_too_large_for_the_memory_is_refused(raw, monkeypatch, keys, message):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**6))
+    assert len(raw(timed(*range(2000)), time="t")) == 1999
+    with pytest.raises(UserError, match=message):
+        raw(time="t", hold="temp", **keys)

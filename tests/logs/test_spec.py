@@ -17,7 +17,7 @@ TABLE = "t,temp,heater\n0,1,2\n1,3,4\n2,5,6\n"
     ("keys", "message"),
     [
         ({"histroy": 2}, "Did you mean `history:`"),
-        ({"actions": ""}, "has no `actions:`"),
+        ({"actions": ""}, "`actions:` is blank"),
         ({"actions": "[heater]"}, "lowest and a highest"),
         ({"actions": "{heater: [9, 0]}"}, "the lower one first"),
         ({"actions": "{heater: [0, 99,5]}"}, 'two numbers for "heater"'),
@@ -38,6 +38,21 @@ TABLE = "t,temp,heater\n0,1,2\n1,3,4\n2,5,6\n"
 def test_bad_spec_names_the_key(raw, keys, message):
     with pytest.raises(UserError, match=message):
         raw(TABLE, **keys)
+
+
+@pytest.mark.parametrize("blank", ["", "~", "null", "NULL", '""', "# to do"])
+@pytest.mark.parametrize("key", KEYS)
+def test_blank_key_is_refused(raw, key, blank):
+    with pytest.raises(UserError, match=f"`{key}:` is blank"):
+        raw(TABLE, **{key: blank})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("time", '" "'), ("hold", "\n  -"), ("missing", "{temp: }")]
+)
+def test_blank_entry_is_refused(raw, key, value):
+    with pytest.raises(UserError, match=f"`{key}:` has a blank entry"):
+        raw(TABLE, **{key: value})
 
 
 def test_names_stay_text(raw):

@@ -35,7 +35,7 @@ def test_failed_write_leaves_the_earlier_file_whole(save, monkeypatch):
     path = save("earlier")
     monkeypatch.setattr(pl.DataFrame, "write_csv", fill_the_disk)
     with pytest.raises(UserError, match="No space left"):
-        write_log(path, **ARRAYS, truncated=TRUNCATED)
+        write_log(path, **ARRAYS, truncated=TRUNCATED, overwrite=True)
     assert [file.read_text() for file in path.parent.iterdir()] == ["earlier"]
 
 
@@ -43,3 +43,12 @@ def test_failed_write_leaves_the_earlier_file_whole(save, monkeypatch):
 def test_unwritable_path_is_refused(tmp_path, name, message):
     with pytest.raises(UserError, match=message):
         check_writable(tmp_path / name)
+
+
+def test_a_file_is_replaced_only_when_asked(save):
+    path = save("earlier")
+    with pytest.raises(UserError, match="exists already"):
+        write_log(path, **ARRAYS, truncated=TRUNCATED)
+    assert path.read_text() == "earlier"
+    write_log(path, **ARRAYS, truncated=TRUNCATED, overwrite=True)
+    assert len(read_log(path)) == 40
