@@ -11,7 +11,7 @@ from lit_rl.errors import UserError
 from lit_rl.files import replacing
 
 FORMAT_KEY = "lit_rl_format"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REPLAY_KEYS = ("training", "collector")  # in last.ckpt, and in a further rank's file
 
 
@@ -39,13 +39,38 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         raise UserError(f"{path} is cut short, damaged or not a lit_rl checkpoint.") from error
     if not isinstance(content, dict) or FORMAT_KEY not in content:
         raise UserError(f"{path} is not a lit_rl checkpoint.")
-    if content[FORMAT_KEY] != FORMAT_VERSION:
+    if content[FORMAT_KEY] not in range(1, FORMAT_VERSION + 1):
         raise UserError(
-            f"{path} has format version {content[FORMAT_KEY]}, and this lit_rl reads version "
-            f"{FORMAT_VERSION}. Upgrade lit_rl."
+            f"{path} has format version {content[FORMAT_KEY]}, and this lit_rl reads versions "
+            f"up to {FORMAT_VERSION}. Upgrade lit_rl."
         )
     # The file stays in memory for as long as any tensor is mapped from it.
-    return {key: value if key in REPLAY_KEYS else deepcopy(value) for key, value in content.items()}
+    return upgrade({k: v if k in REPLAY_KEYS else deepcopy(v) for k, v in content.items()})
+
+
+def upgrade(content: dict[str, Any]) -> dict[str, Any]:
+    """Bring a checkpoint to today's format, in place."""
+    if content.get(FORMAT_KEY) == 1 and "state_dict" in content:  # a further rank's file has none
+        # Format 2 keeps the rewards' scale with the weights. Before, only NAF had one.
+        unscaled = "mu.last.weight" not in content["state_dict"] and content["calibrated"]
+        fitted = content["history"].pop("reward_scale", float(unscaled))
+        units = {
+            "units.factor": torch.tensor(
+                content["hyper_parameters"].get("reward_scale") or fitted
+            ).float(),
+            "units.ceiling": torch.tensor(torch.inf),
+            "units.records": torch.full((2,), -torch.inf),
+        }
+        safeguard = content.get("callbacks", {}).get("Pretraining", {}).get("safeguard") or {}
+        for weights in (
+            content["state_dict"],
+            safeguard.get("best"),
+            *safeguard.get("weights", ()),
+        ):
+            if weights:
+                weights |= units
+    content[FORMAT_KEY] = FORMAT_VERSION
+    return content
 
 
 def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:

@@ -1,6 +1,7 @@
 """The commands. Each imports its workflow only when it runs, so the light ones answer at once."""
 
 import argparse
+import atexit
 import gc
 import json
 import os
@@ -34,38 +35,48 @@ def make_parser() -> argparse.ArgumentParser:
         )
         return sub.add_argument
 
+    def opens_a_run(add: Any) -> None:
+        add("run", help=RUN)
+        add("--allow", action="append", metavar="MODULE", help="let the run import this module")
+
+    def writes(add: Any, option: str, meaning: str, **options: Any) -> None:
+        add(option, help=meaning, **options)
+        add("--overwrite", action="store_true", help="replace a file that is there already")
+
     command("fit", "Train: fit --config NAME [--key value ...]", add_help=False)
 
     add = command("evaluate", "Play without exploration, or judge a policy on a log")
-    add("run", help=RUN)
+    opens_a_run(add)
     add("--episodes", type=int, help="how many to play (10)")
     add("--seed", type=int, help="the first reset seed (10000)")
-    add("--video", help="film the first episode to this .mp4 or .gif")
+    add("--epsilon", type=float, help="the chance of a random action (0.001 on Atari, else 0)")
+    writes(add, "--video", "film the first episode to this .mp4 or .gif")
     add("--log", dest="log_path", metavar="LOG", help=f"judge without a simulator, on {LOG}")
     add("--plot", help="with --log: where the plot goes (verdict.png in the run folder)")
 
     add = command("collect", "Write a log of a policy's good episodes")
-    add("run", help=RUN)
+    opens_a_run(add)
     add("--records", type=int, required=True, help="transitions to write")
     add("--min_return", type=float, help="leave out episodes below this")
     add("--seed", type=int, help="the first reset seed (1000000)")
-    add("--out", required=True, help="a .csv, .parquet or .npz file")
+    writes(add, "--out", "a .csv, .parquet or .npz file", required=True)
 
     add = command("inspect", "Say what a log holds, and what is wrong with it")
     add("path", metavar="LOG", help=LOG)
+    writes(add, "--plot", "draw each column over time to this .png")
 
     add = command("export", "Write a policy as one ONNX file")
-    add("run", help=RUN)
-    add("--out", required=True, help="an .onnx file")
+    opens_a_run(add)
+    writes(add, "--out", "an .onnx file", required=True)
 
     add = command("study", "Run a grid of settings over several seeds, and report on it")
     add("--config", required=True, help="a study's YAML file, or a shipped one such as tutorial")
-    add("--out", help="its folder (tb_logs/studies/NAME)")
+    writes(add, "--out", "its folder (tb_logs/studies/NAME)")
     add("--workers", type=int, help="runs at a time (one for each core)")
     add("--ray", metavar="ADDRESS", help="run on this Ray cluster, whose nodes share the folder")
 
     add = command("report", "Compare a study's runs, or any folder of runs")
-    add("folder", metavar="DIR")
+    writes(add, "folder", "a study's folder, or any that holds runs", metavar="DIR")
     add("--last", type=int, help="a run's score is the mean of its last episodes (20)")
     add("--thresholds", type=float, nargs="+", help="also give steps and time to these returns")
     return parser
@@ -77,6 +88,7 @@ def preload(command: str) -> None:
     _home(command)
     gc.freeze()
     gc.enable()
+    atexit.register(gc.unfreeze)  # or triton reports all that it holds as leaked
 
 
 def _home(command: str) -> Any:
@@ -90,7 +102,7 @@ def run(command: str, options: dict[str, Any], rest: list[str], started: float) 
     if command == "fit":
         return workflow.fit(rest, started)
     if "log_path" in options:
-        if extra := options.keys() & {"episodes", "seed", "video"}:
+        if extra := options.keys() & {"episodes", "seed", "epsilon", "video"}:
             raise UserError(f"--{min(extra)} is for playing, and cannot be used with --log.")
         return workflow.evaluate_on_log(**options)
     if "plot" in options:
@@ -106,8 +118,6 @@ def main(argv: list[str] | None = None) -> int:
     command, as_json = options.pop("command"), options.pop("json", False)
     if rest and command != "fit":
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
-    if os.getcwd() not in sys.path:  # as under `python -m`, for users' environments and agents
-        sys.path.append(os.getcwd())
     try:
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
             if argv is None:  # the process is ours
@@ -120,6 +130,9 @@ def main(argv: list[str] | None = None) -> int:
         return 141
     except (UserError, OSError) as error:
         print(f"lit-rl {command}: {error}", file=sys.stderr)
+        return 1
+    except MemoryError as error:
+        print(f"lit-rl {command}: Memory ran out. {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -29,4 +29,13 @@ def require_fraction(section: str, **settings: float) -> None:
 
 
 class Interruption(UserError):
-    """The environment failed or a number was not finite. What was learned so far may be saved."""
+    """Acting failed, and nothing bad was stored. What was learned so far is worth saving."""
+
+
+class Diverged(Interruption):
+    """The state that led here may be at fault, so it must not replace the last good one."""
+
+    def __init__(
+        self, message: str = "The network's numbers are no longer finite. Lower model.lr."
+    ) -> None:
+        super().__init__(message)

@@ -9,6 +9,7 @@ from pathlib import Path
 from lit_rl.errors import UserError
 
 HEAD = 4096  # bytes in which a signature is looked for
+OUR_PICTURE = b"Software\0lit_rl"  # as a PNG file holds {"Software": "lit_rl"}
 
 
 def check_output(

@@ -18,7 +18,7 @@ from lit_rl.errors import (
     require_positive,
 )
 from lit_rl.experience.exploration import RandomActions, linear
-from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
+from lit_rl.networks.encoders import Encoder, ImageEncoder, MixedEncoder, VectorEncoder
 from lit_rl.networks.q_network import QNetwork
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import Sampler, WeightedSampler
@@ -44,6 +44,7 @@ class DQN(OffPolicyAgent):
         epsilon_steps: Steps from the first to the last.
         longest_hold: Until then, a random action may be held for up to this many steps.
         clip_rewards: Learn from rewards cut to ±1. Default: on Atari only.
+        reward_scale: Rewards are multiplied by this for learning. Default: 1 / their typical size.
         sampler: What sets a transition's chance of being replayed.
         exponent: The chance is in proportion to the error to this power.
         correction: Importance correction, from 0 (none) to 1 (full).
@@ -70,6 +71,7 @@ class DQN(OffPolicyAgent):
         epsilon_steps: int = 10_000,
         longest_hold: int = 1,
         clip_rewards: bool | None = None,
+        reward_scale: float | None = None,
         sampler: SamplerName = "uniform",
         exponent: float = 1.0,
         correction: float = 0.0,
@@ -78,7 +80,9 @@ class DQN(OffPolicyAgent):
         super().__init__(*args, **kwargs)
         require(hidden is None or min(hidden, default=0) > 0, "model.hidden", hidden, "layer sizes")
         require(sampler in self.samplers, "model.sampler", sampler, f"one of {self.samplers}")
-        require_positive("model", target_sync=target_sync, longest_hold=longest_hold)
+        require_positive(
+            "model", target_sync=target_sync, longest_hold=longest_hold, reward_scale=reward_scale
+        )
         require_not_negative("model", epsilon_steps=epsilon_steps, exponent=exponent)
         require(0 <= action_gap < 1, "model.action_gap", action_gap, "from 0 to below 1")
         require_fraction(
@@ -93,13 +97,18 @@ class DQN(OffPolicyAgent):
             )
         settings, shape = self.hparams, interface.observation_shape
         scan = settings.scan_rows
-        encoder: ImageEncoder | VectorEncoder
-        if interface.is_image:
-            is_bytes = interface.observation_dtype == "uint8"
-            encoder = ImageEncoder(
+
+        def see(shape: tuple[int, ...], is_bytes: bool) -> ImageEncoder:
+            return ImageEncoder(
                 shape, is_bytes, settings.convolutions, settings.subtract_background, scan
             )
-            hidden = settings.hidden or [512]
+
+        encoder: Encoder
+        hidden = settings.hidden or [512]
+        if interface.is_image:
+            encoder = see(shape, interface.observation_dtype == "uint8")
+        elif interface.images:
+            encoder = MixedEncoder(shape[0], interface.images, see, settings.layer_norm)
         else:
             require(not scan, "model.scan_rows", scan, "left out, except on images")
             encoder = VectorEncoder(shape[0], settings.hidden or [128, 128], settings.layer_norm)
@@ -111,6 +120,13 @@ class DQN(OffPolicyAgent):
         self.random = RandomActions(self.env.num_envs, actions)
         clip = settings.clip_rewards
         self.clip_rewards = interface.stacked if clip is None else clip
+
+    def fixed_reward_scale(self) -> float | None:
+        return self.hparams.reward_scale or (1.0 if self.clip_rewards else None)
+
+    def rescale_values(self, factor: float) -> None:
+        self.q.rescale(factor)
+        self.target.rescale(factor)
 
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
         if self.hparams.sampler == "uniform":
@@ -139,7 +155,8 @@ class DQN(OffPolicyAgent):
         if not self.calibrated:
             return self.random.mix(0, 1, longest, self.rng), 0.0
         q = self.consult_often(self.q, obs)
-        return self.random.mix(q.argmax(1), self.epsilon, longest, self.rng), q.max(1)
+        actions = self.random.mix(q.argmax(1), self.epsilon, longest, self.rng)
+        return actions, q.max(1) * self.units.unit
 
     def loss(self, batch: Batch) -> Tensor:
         return self.td_loss(self.q.encode(batch.obs), batch)
@@ -171,7 +188,7 @@ class DQN(OffPolicyAgent):
             value = q.gather(1, self.q(batch.next_obs).argmax(1, keepdim=True)).squeeze(1)
         else:
             value = q.amax(1)
-        return torch.addcmul(batch.reward, batch.discount, value)
+        return torch.addcmul(batch.reward * self.units.factor, batch.discount, value)
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
         super().after_step(before, ended)
@@ -190,4 +207,5 @@ class DQN(OffPolicyAgent):
 
     def load_rank_state(self, state: dict[str, Any]) -> None:
         super().load_rank_state(state)
-        self.random.load_state_dict(state["random"])
+        if "random" in state:  # the earliest runs held no action
+            self.random.load_state_dict(state["random"])

@@ -63,7 +63,6 @@ class NAF(OffPolicyAgent):
         require_fraction("model", tau=tau, policy_tau=policy_tau)
         require_not_negative("model", noise_scale=noise_scale)
         require_positive("model", tau=tau, policy_tau=policy_tau, reward_scale=reward_scale)
-        self._reward_scale: Tensor | None = None  # as a number it would be compiled in
         self.noise_scale: Callable[[], float] = partial(float, noise_scale)  # method E varies it
 
     def build(self, interface: Interface) -> None:
@@ -72,7 +71,7 @@ class NAF(OffPolicyAgent):
                 f"NAF needs continuous actions, and {self.env.id} has discrete ones. "
                 "Use WeightedDQN, starting from --config dqn_weighted_cartpole."
             )
-        if interface.is_image:
+        if interface.is_image or any(is_bytes for *_, is_bytes in interface.images):
             raise UserError(f"NAF needs readings, and {self.env.id} gives images.")
         sizes = [*interface.observation_shape, *(self.hparams.hidden or [64, 64])]
         low, high = torch.tensor(interface.action_low), torch.tensor(interface.action_high)
@@ -97,18 +96,13 @@ class NAF(OffPolicyAgent):
 
     def calibrate(self, examples: Batch) -> None:
         self.scaler.fit(examples.obs)
-        if examples.reward.any():
-            self.reward_scale(examples.reward)
 
-    def reward_scale(self, rewards: Tensor) -> Tensor:
-        """The setting, or else what suits the first rewards that were seen."""
-        if "reward_scale" not in self.history:
-            size = float(rewards.square().mean().sqrt())
-            self.history["reward_scale"] = self.trainer.strategy.broadcast(1 / (size or 1))
-        if self._reward_scale is None:
-            scale = self.hparams.reward_scale or self.history["reward_scale"]
-            self._reward_scale = torch.tensor(scale, device=rewards.device)
-        return self._reward_scale
+    def fixed_reward_scale(self) -> float | None:
+        return self.hparams.reward_scale
+
+    def rescale_values(self, factor: float) -> None:
+        self.critic.rescale(factor)
+        self.critic_target.rescale(factor)
 
     def forward(self, obs: Tensor) -> Tensor:
         mu = self.mu_target if self.hparams["average_policy"] else self.mu
@@ -132,8 +126,10 @@ class NAF(OffPolicyAgent):
         return loss
 
     def td_target(self, batch: Batch) -> Tensor:
-        value = self.critic_target.value(self.scaler(batch.next_obs))
-        return (batch.discount * value).addcmul_(batch.reward, self.reward_scale(batch.reward))
+        """V is the top of a parabola that no sample touches, so it errs high, and bootstrapping
+        compounds that. The ceiling keeps it to what the rewards could add up to."""
+        value = self.critic_target.value(self.scaler(batch.next_obs)).minimum(self.units.ceiling)
+        return value.mul_(batch.discount).addcmul_(batch.reward, self.units.factor)
 
     def action_error(self, state: Tensor, action: Tensor) -> Tensor:
         """Σ (a − μ(s))² for each row, in units of half the range."""
@@ -153,6 +149,9 @@ class NAF(OffPolicyAgent):
         """A policy from other limits, such as those a log happened to reach, acts as it did."""
         middle, half_range = self.middle.clone(), self.half_range.clone()
         super().load_policy_state(state)
+        if (averaged := state["hyper_parameters"]["average_policy"]) != self.hparams.average_policy:
+            acted, acts = (self.mu_target, self.mu) if averaged else (self.mu, self.mu_target)
+            acts.load_state_dict(acted.state_dict())
         for mu in (self.mu, self.mu_target):
             mu.rescale(self.half_range / half_range, (self.middle - middle) / half_range)
         self.middle, self.half_range = middle, half_range

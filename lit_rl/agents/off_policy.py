@@ -1,8 +1,10 @@
 """What every agent shares: its environments, its replay, and its place in Lightning's loop."""
 
+import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +12,17 @@ import torch
 from lightning import LightningModule
 from torch import Tensor, nn
 
+from lit_rl.agents import calibration
+from lit_rl.agents.reward_units import RewardUnits
 from lit_rl.agents.saved_state import policy_state, resume, training_state
 from lit_rl.agents.tracing import Tracer, require_traceable
 from lit_rl.agents.updates import Update
+from lit_rl.checkpoint import upgrade
 from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.vector import Envs
 from lit_rl.errors import (
-    Interruption,
+    Diverged,
     UserError,
     require,
     require_fraction,
@@ -28,15 +33,15 @@ from lit_rl.experience.collector import Collector
 from lit_rl.experience.exploration import linear
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
+from lit_rl.memory import require_memory
 from lit_rl.networks.adam import Adam
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import RecentSampler, Sampler
 from lit_rl.replay.storage import Storage
+from lit_rl.users_code import remember
 
 LOG_EVERY = 1000  # steps
-CALIBRATION_ROWS = 1000
 MAX_BATCH = 65_536
-DIVERGED = "The network's numbers are no longer finite. Lower model.lr, or check the rewards' size."
 
 
 class OffPolicyAgent(LightningModule):
@@ -109,6 +114,8 @@ class OffPolicyAgent(LightningModule):
         self.replay_window: int | None = None  # replay only this many of the latest transitions
         self.phase: tuple[str, int, int] | None = None  # offline: name, updates done and planned
         self.calibrated = False  # scaling is fitted, and the policy acts
+        self.uncalibrated_parts = False  # it started from a run that lacked them
+        self.sees_images = True  # inside a Dict; a run of format 1 took their pixels for readings
         self.pretrained = False
         self.updates = 0
         self.statistics = EpisodeStatistics()
@@ -139,11 +146,22 @@ class OffPolicyAgent(LightningModule):
     def make_sampler(self, rng: np.random.Generator, capacity: int) -> Sampler:
         return RecentSampler(rng, self.replay_window) if self.replay_window else Sampler(rng)
 
+    def calibrate_added(self, examples: Batch) -> None:
+        """Fit the scaling of networks that the run it started from did not have."""
+
+    def fixed_reward_scale(self) -> float | None:
+        """What `units.factor` must be. With None it follows the size of the rewards."""
+        return None
+
+    def rescale_values(self, factor: float) -> None:
+        """`units.factor` has been multiplied by this, so the values that use it must be too."""
+
     def after_update(self) -> None:
         """The weights have just changed."""
 
     def after_step(self, before: int, ended: np.ndarray) -> None:
         """The step count has moved on from `before`, and these episodes ended."""
+        calibration.follow(self, before)
         settings = self.hparams
         if settings["lr_end"] is not None:
             rate = linear(settings.lr, settings.lr_end, settings.lr_steps, self.steps)
@@ -160,11 +178,15 @@ class OffPolicyAgent(LightningModule):
         if interface is None:
             self.envs = self.env.open()
             interface = self.envs.interface
-        self.interface = interface
+        self.interface = interface = (
+            interface if self.sees_images else replace(interface, images=[])
+        )
         self.build(interface)
-        self.configure_optimizers()  # so that a bad optimizer is refused before training
+        settings = self.hparams
+        self.units = RewardUnits(settings.gamma, self.fixed_reward_scale())
+        self.trained = [weight for weight in self.parameters() if weight.requires_grad]
+        OffPolicyAgent.configure_optimizers(self)  # so that a bad one is refused before training
         if self.envs:
-            settings = self.hparams
             self.storage = Storage(
                 settings.replay_size, self.envs.count, interface, settings.gamma, self.n_step
             )
@@ -178,6 +200,11 @@ class OffPolicyAgent(LightningModule):
             self.connect()
         elif hasattr(self, "stream"):
             return  # a second call of `fit` carries on
+        remember([type(self).__module__, self.env.module])
+        widths = sum(getattr(layer, "out_features", 0) for layer in self.modules())
+        row = 4 * (4 * math.prod(self.interface.observation_shape) + 2 * widths)
+        batch_size = self.hparams.batch_size
+        require_memory(batch_size * row, f"model.batch_size {batch_size:,} on this network")
         seeds = np.random.SeedSequence([torch.initial_seed(), self.global_rank])
         self.rng, for_envs, for_replay = map(np.random.default_rng, seeds.spawn(3))
         self.collector, self.sampler = None, Sampler(for_replay)
@@ -206,7 +233,6 @@ class OffPolicyAgent(LightningModule):
         kind: Any = Adam if name == "Adam" else getattr(torch.optim, name, None)
         known = isinstance(kind, type) and issubclass(kind, torch.optim.Optimizer)
         require(known, "model.optimizer", name, "a class in torch.optim, such as Adam or RMSprop")
-        self.trained = [weight for weight in self.parameters() if weight.requires_grad]
         try:
             return kind(self.trained, lr=self.hparams.lr, **arguments)
         except (TypeError, ValueError) as error:
@@ -251,21 +277,13 @@ class OffPolicyAgent(LightningModule):
     def training_step(self, burst: Burst) -> None:
         self.tracer.check_assumptions()
         for batch in burst:
-            if not self.calibrated:
-                slots = np.linspace(0, len(self.storage) - 1, CALIBRATION_ROWS).astype(int)
-                self.calibrate_on(self.storage.gather(np.unique(slots)))
+            if not self.calibrated or self.uncalibrated_parts:
+                calibration.calibrate(self, calibration.from_replay(self))
             self.tracer.update(self.before_update(batch) if self.before_update else batch)
             self.__dict__["updates"] += 1  # Module.__setattr__ costs 1% of a small update
         burst.ended_at = time.monotonic()
         self._share(burst)
         self._log(burst)
-
-    def calibrate_on(self, examples: Batch) -> None:
-        self.calibrate(examples.to(self.device))
-        if self.trainer.world_size > 1:
-            for buffer in self.buffers():
-                torch.distributed.broadcast(buffer, 0)
-        self.calibrated = True
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         for head in self.frozen:
@@ -299,19 +317,18 @@ class OffPolicyAgent(LightningModule):
     def _share(self, burst: Burst) -> None:
         """Give every rank the same episodes and the same failure, so all decide alike."""
         if self.trainer.world_size > 1:
-            reports: list[Any] = [None] * self.trainer.world_size
-            torch.distributed.all_gather_object(reports, (burst.episodes, burst.failure))
+            reports = calibration.gather(self, (burst.episodes, burst.failure))
             burst.episodes = sorted(
                 (episode for episodes, _ in reports for episode in episodes), key=lambda e: e.steps
             )
             burst.failure = next((failure for _, failure in reports if failure), None)
         self.statistics.add(burst.episodes)
         if not self.is_finite():
-            raise Interruption(DIVERGED)
+            burst.failure = Diverged()
 
     def on_train_batch_end(self, outputs: Any, burst: Burst, batch_idx: int) -> None:
         if burst.failure:  # only now, when the callbacks have recorded the burst's episodes
-            raise Interruption(burst.failure)
+            raise burst.failure
 
     def _log(self, burst: Burst) -> None:
         for episode in burst.episodes:
@@ -359,6 +376,7 @@ class OffPolicyAgent(LightningModule):
         checkpoint |= policy_state(self) | {"training": training_state(self)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade(checkpoint)
         if hasattr(self, "stream"):
             resume(self, checkpoint)
         else:  # `load_from_checkpoint`, which wants only the policy
@@ -370,5 +388,5 @@ class OffPolicyAgent(LightningModule):
 def _finite(answer: Tensor) -> np.ndarray:
     values = answer.cpu().numpy()
     if not np.isfinite(values).all():
-        raise Interruption(DIVERGED)
+        raise Diverged
     return values

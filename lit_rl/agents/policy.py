@@ -1,8 +1,8 @@
 """A trained policy, to call from a user's own code."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from importlib import import_module
+import math
+import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,9 @@ import torch
 
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
-from lit_rl.envs.interface import flatten
-from lit_rl.errors import UserError, require
+from lit_rl.envs.observations import LARGEST_READING, as_bytes, flatten, out_of_range
+from lit_rl.errors import UserError
+from lit_rl.users_code import import_for_run
 
 
 class Policy:
@@ -30,7 +31,7 @@ class Policy:
             f"obs_{i}" for i in range(readings)
         ]
         self.action_names = interface.action_names or [
-            f"action_{i}" for i in range(len(interface.action_low) or 1)
+            f"action_{i}" for i in range(math.prod(interface.action_shape))
         ]
 
     def __call__(self, observation: Any) -> np.ndarray:
@@ -39,16 +40,19 @@ class Policy:
         if not single and obs.shape[1:] != shape:
             raise UserError(f"The observation has shape {obs.shape}; this policy takes {shape}.")
         batch = obs[None] if single else obs
-        if batch.dtype != np.uint8 and not np.isfinite(batch).all():
-            where = tuple(np.argwhere(~np.isfinite(batch))[0])
+        if where := out_of_range(batch):
             name = "A pixel" if self.interface.is_image else repr(self.observation_names[where[1]])
-            raise UserError(f"{name} is {batch[where]}; every reading must be a finite number.")
+            raise UserError(
+                f"{name} is {batch[where]!s}; every reading must be a number within "
+                f"±{LARGEST_READING:g}."
+            )
         actions = self.act(batch).reshape(len(batch), *self.interface.action_shape)
         return actions[0] if single else actions
 
     def act(self, batch: np.ndarray) -> np.ndarray:
         """Actions for a batch that is already in the policy's own form."""
-        return self.agent.consult(self.agent.forward, batch)
+        actions = self.agent.consult(self.agent.forward, batch)
+        return np.rint(actions).astype(np.int64) if self.interface.whole_actions else actions
 
     def _as_array(self, observation: Any) -> np.ndarray:
         layout = self.interface.layout
@@ -60,8 +64,9 @@ class Policy:
                 return np.stack(columns, -1)
             if layout:
                 return flatten(layout, observation)
-            is_bytes = getattr(observation, "dtype", None) == np.uint8
-            return np.array(observation, np.uint8 if is_bytes else np.float32, order="C")
+            if self.interface.observation_dtype == "uint8":
+                return np.array(as_bytes(observation), order="C")
+            return np.array(observation, np.float32, order="C")
         except KeyError as error:
             raise UserError(f"The observation has no reading named {error}.") from None
 
@@ -73,15 +78,16 @@ def _reading(readings: Mapping[str, Any], name: str) -> np.ndarray:
         raise UserError(f"{name!r} is {readings[name]!r}, which is not a number.") from None
 
 
-def load_policy(run: str | Path) -> Policy:
-    """The policy in a checkpoint, or a run folder's best one. It opens no environment."""
+def load_policy(run: str | Path, allow: Iterable[str] = ()) -> Policy:
+    """The policy in a checkpoint, or a run folder's best one. It opens no environment.
+
+    `allow` names modules that it may import, besides those installed or trained with here.
+    """
     path = find_checkpoint(run)
     state = read_checkpoint(path)
     module, _, name = state["agent"].rpartition(".")
-    try:
-        kind = getattr(import_module(module), name)
-    except (ImportError, AttributeError) as error:
-        raise UserError(f"{path} needs the class {state['agent']}: {error}") from error
+    import_for_run(path, [module], allow)
+    kind = getattr(sys.modules.get(module), name, None)
     if not (isinstance(kind, type) and issubclass(kind, OffPolicyAgent)):
         raise UserError(f"{path} names {state['agent']}, which is not an agent.")
     with torch.random.fork_rng(devices=[]):  # building networks draws from the caller's generator
@@ -90,28 +96,3 @@ def load_policy(run: str | Path) -> Policy:
     if not agent.is_finite():
         raise UserError(f"{path} holds weights that are not finite.")
     return Policy(agent.eval())
-
-
-def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
-    """Give a connected agent the networks and scaling of a saved one."""
-    saved = state["interface"]
-    for what, key in (("observations of shape", "observation_shape"), ("actions", "choices")):
-        if (theirs := saved[key]) != (ours := getattr(agent.interface, key)):
-            raise UserError(f"init_from has {what} {theirs}, and this run has {ours}.")
-    if (theirs := len(saved["action_low"])) != (ours := len(agent.interface.action_low)):
-        raise UserError(f"init_from has {theirs} action(s), and this run has {ours}.")
-    for key in ("hidden", "convolutions", "scan_rows", "layer_norm", "dueling"):
-        theirs, ours = state["hyper_parameters"].get(key), agent.hparams.get(key)
-        require(ours == theirs, f"model.{key}", ours, f"{theirs}, as in init_from")
-    # An A-network on one side only does not matter to the policy.
-    weights = {name: state["state_dict"].get(name, own) for name, own in agent.state_dict().items()}
-    try:
-        agent.load_policy_state(state | {"state_dict": weights})
-    except RuntimeError as error:
-        raise UserError(f"init_from does not fit this model: {error}") from error
-    agent.pretrained = agent.calibrated
-    names = {key: saved[key] for key in ("observation_names", "action_names") if saved[key]}
-    for key, theirs in names.items():
-        if (ours := getattr(agent.interface, key)) and ours != theirs:
-            raise UserError(f"init_from has the columns {theirs}, and the log has {ours}.")
-    agent.interface = replace(agent.interface, **names)

@@ -34,6 +34,7 @@ def training_state(agent: Any) -> dict[str, Any]:
     return {
         "updates": agent.updates,
         "pretrained": agent.pretrained,
+        "uncalibrated_parts": agent.uncalibrated_parts,
         "statistics": agent.statistics.state_dict(),
         "ranks": agent.trainer.world_size,
         "first_rank": agent.rank_state(),
@@ -46,6 +47,7 @@ def resume(agent: Any, checkpoint: dict[str, Any]) -> None:
     agent.load_policy_state(checkpoint)
     agent.stream.steps, agent.updates = checkpoint["steps"], training["updates"]
     agent.pretrained = training["pretrained"]
+    agent.uncalibrated_parts = training.get("uncalibrated_parts", False)
     agent.statistics.load_state_dict(training["statistics"])
     if agent.global_rank == 0:
         agent.load_rank_state(training["first_rank"])

@@ -42,6 +42,7 @@ class Tracer:
         self.wait, self.traces_from = FIRST_WAIT, float("inf")  # in updates
         self.updates: dict[tuple, Callable[[Batch], None]] = {}
         self.explorers: dict[tuple, Function] = {}
+        self.wanted: tuple[Callable[[Tensor], Tensor], np.ndarray] | None = None
         self.check_assumptions()
 
     def check_assumptions(self) -> None:
@@ -52,7 +53,7 @@ class Tracer:
         assumed = None if obstacle else self._assumptions()
         if assumed == self.assumed:
             return
-        self.assumed = assumed
+        self.assumed, self.wanted = assumed, None
         self.updates.clear()
         self.explorers.clear()
         # Compiled results differ by rounding, so to resume exactly they start at once.
@@ -65,6 +66,8 @@ class Tracer:
             return "for this class"
         if not (self.untraced.plain and self.untraced.device.type == "cpu"):
             return "with a GPU, several devices, mixed precision, a profiler or gradient hooks"
+        if self.untraced.schedules:  # which may change more than the rate, at every update
+            return "with a learning-rate scheduler"
         if torch.is_anomaly_enabled():
             return "with trainer.detect_anomaly"
         if not (isinstance(self.optimizer, Adam) and self.optimizer.is_usual):
@@ -97,12 +100,19 @@ class Tracer:
         if self.agent.updates < self.traces_from:
             return None
         if (key := (network, obs.shape)) not in self.explorers:
-            self.explorers[key] = self.make(
-                lambda x: [network(x).detach()], [torch.from_numpy(obs)]
-            )
-        return self.explorers[key]
+            self.wanted = network, obs
+            if self.agent.envs.restorable:  # a machine gets its action first
+                self._trace_wanted(network, obs)
+        return self.explorers.get(key)
+
+    def _trace_wanted(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> None:
+        self.wanted = None
+        function = self.make(lambda x: [network(x).detach()], [torch.from_numpy(obs)])
+        self.explorers[network, obs.shape] = function
 
     def update(self, batch: Batch) -> None:
+        if self.wanted:
+            self._trace_wanted(*self.wanted)
         self._update_for(batch)(batch)
         self.untraced.count()
 

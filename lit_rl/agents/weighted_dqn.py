@@ -60,6 +60,9 @@ class WeightedDQN(DQN):
 
     def calibrate(self, examples: Batch) -> None:
         super().calibrate(examples)
+        self.calibrate_added(examples)
+
+    def calibrate_added(self, examples: Batch) -> None:
         is_bytes = self.interface.observation_dtype == "uint8"
         predict = self.hparams.predict
         if predict == "change" or (predict == "state" and not is_bytes):

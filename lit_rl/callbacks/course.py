@@ -6,7 +6,9 @@ from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
 
+from lit_rl.agents import calibration
 from lit_rl.agents.naf import NAF
+from lit_rl.agents.reward_units import Tally, warn_of_a_spike
 from lit_rl.callbacks.phases import Phase
 from lit_rl.logs import OperatorLog
 from lit_rl.replay.batch import Batch
@@ -34,8 +36,13 @@ class Course:
 
     def start(self, folder: Path | None) -> None:
         """Curves go to a folder of their own, since they run against updates and not steps."""
+        if (rewards := self.train.rewards) is not None:
+            self.agent.units.logged = Tally.of(rewards, rewards, self.train.terminated)
+            warn_of_a_spike(rewards)
         if not self.agent.calibrated:
-            self.agent.calibrate_on(self.replay.spread(CALIBRATION_ROWS))
+            calibration.calibrate(self.agent, self.replay.spread(CALIBRATION_ROWS))
+        elif not self.agent.updates:  # from another run
+            calibration.refit_rewards(self.agent)
         if folder and self.done < self.length:
             self.writer = SummaryWriter(str(folder), purge_step=self.done + 1)
         self._enter_phase()

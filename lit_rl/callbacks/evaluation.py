@@ -1,33 +1,58 @@
 """Playing without exploration during training."""
 
+import logging
+import math
 from statistics import fmean
 from typing import Any
+
+from lightning import Trainer
 
 from lit_rl.agents.policy import Policy
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.envs.vector import Envs
-from lit_rl.errors import require_not_negative, require_positive
-from lit_rl.experience.rollouts import FIRST_SEED, LONGEST_EPISODE, play
+from lit_rl.errors import (
+    Diverged,
+    Interruption,
+    UserError,
+    require,
+    require_fraction,
+    require_not_negative,
+    require_positive,
+)
+from lit_rl.experience.rollouts import FIRST_SEED, Endless, play
 from lit_rl.experience.stream import Burst
+
+logger = logging.getLogger(__name__)
 
 
 class Evaluation(BurstCallback):
-    """Evaluates on environments of its own: at the handover from pretraining, then at intervals.
+    """Evaluates on copies of a simulated environment: at the handover, then at intervals.
 
     Args:
-        every: Steps between evaluations. With 0 there are none, and no second copy is opened.
+        every: Steps between evaluations. With 0 there are none.
         episodes: Episodes in each, on reset seeds 10000, 10001, …
+        epsilon: The chance of a random action. Default: 0.001 on Atari, else 0.
     """
 
-    def __init__(self, every: int = 0, episodes: int = 10) -> None:
+    def __init__(self, every: int = 0, episodes: int = 10, epsilon: float | None = None) -> None:
         require_not_negative("evaluation", every=every)
         require_positive("evaluation", episodes=episodes)
-        self.every, self.episodes = every, episodes
+        require_fraction("evaluation", epsilon=epsilon or 0)
+        self.every, self.episodes, self.epsilon = every, episodes, epsilon
         self.evaluated_at: int | None = None
         self.envs: Envs | None = None
 
+    def evaluates(self, agent: Any) -> bool:
+        return bool(self.every) and has_copies(agent)
+
+    def on_fit_start(self, trainer: Trainer, agent: Any) -> None:
+        fits = not self.epsilon or bool(agent.interface.choices)
+        require(fits, "evaluation.epsilon", self.epsilon, "0 when actions are continuous")
+        if self.every and agent.envs and not has_copies(agent):
+            say_why_not(agent, "There are no evaluations")
+
     def _due_at(self, agent: Any) -> int | None:
-        if not self.every or agent.phase or agent.collector is None:
+        if agent.phase or not self.evaluates(agent):
             return None
         if self.evaluated_at is None and agent.pretrained:
             return 0
@@ -38,23 +63,31 @@ class Evaluation(BurstCallback):
             burst.end_by(due)
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
-        due = self._due_at(agent)
-        if due is not None and agent.steps >= due and not burst.failure:
+        if (due := self._due_at(agent)) is not None and agent.steps >= due:
             self.evaluate(agent, burst)
 
-    def evaluate(self, agent: Any, burst: Burst, longest: int = LONGEST_EPISODE) -> float:
-        """The mean return now. It is noted on the burst, for the callbacks that follow."""
+    def evaluate(self, agent: Any, burst: Burst, longest: float = math.inf) -> None:
+        """Note the mean return on the burst, or else the failure, for the callbacks that follow."""
+        if burst.evaluation is not None or burst.failure:
+            return
+        outcome = self._play(agent, longest) if agent.trainer.is_global_zero else None
+        burst.evaluation, burst.failure = agent.trainer.strategy.broadcast(outcome)
         if burst.evaluation is not None:
-            return burst.evaluation
-        self.envs = self.envs or agent.env.open_to_play(self.episodes)
+            self.evaluated_at = agent.steps
+            agent.log_curves({"evaluation/mean_return": burst.evaluation}, agent.steps)
+
+    def _play(self, agent: Any, longest: float) -> tuple[float | None, Interruption | None]:
         seeds = range(FIRST_SEED, FIRST_SEED + self.episodes)
-        score = fmean(
-            episode.score for episode in play(Policy(agent).act, self.envs, seeds, False, longest)
-        )
-        burst.evaluation = agent.trainer.strategy.broadcast(score)
-        self.evaluated_at = agent.steps
-        agent.log_curves({"evaluation/mean_return": score}, agent.steps)
-        return burst.evaluation
+        try:
+            self.envs = self.envs or agent.env.open_to_play(self.episodes)
+            played = play(Policy(agent).act, self.envs, seeds, False, self.epsilon, longest)
+            return fmean(episode.score for episode in played), None
+        except Endless:
+            return None, None
+        except Diverged as error:
+            return None, error
+        except UserError as error:
+            return None, Interruption(f"In an evaluation: {error}")
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if self.envs:
@@ -66,3 +99,16 @@ class Evaluation(BurstCallback):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.evaluated_at = state_dict["evaluated_at"]
+
+
+def has_copies(agent: Any) -> bool:
+    """Whether a second copy of the environment may be opened: never one of a real machine."""
+    return bool(agent.envs and agent.envs.restorable)
+
+
+def say_why_not(agent: Any, consequence: str) -> None:
+    if agent.trainer.is_global_zero:
+        logger.warning(
+            f"{consequence}, since {agent.env.id} may be a real machine. If it is a simulator, "
+            "and more copies may be opened, set --env.simulated true."
+        )

@@ -8,8 +8,8 @@ from lightning import Trainer
 
 from lit_rl.agents.naf import NAF
 from lit_rl.agents.off_policy import OffPolicyAgent
-from lit_rl.agents.policy import start_from
 from lit_rl.agents.saved_state import widened
+from lit_rl.agents.starting import start_from
 from lit_rl.agents.tracing import require_traceable
 from lit_rl.callbacks import operator_data
 from lit_rl.callbacks.base import BurstCallback
@@ -27,6 +27,7 @@ from lit_rl.errors import (
 from lit_rl.experience.stream import Burst
 from lit_rl.logs import OperatorLog, check_trainable, find_problems, read_log
 
+UPDATES = 6000
 logger = logging.getLogger(__name__)
 
 
@@ -37,7 +38,8 @@ class Pretraining(BurstCallback):
         method: none, A, B, C, D or E. Default with a log: E, or A if it has no rewards.
         log: A table, an .npz, a Minari dataset or a YAML spec.
         records: Use only the log's first transitions. A fifth of them is held out.
-        updates: The length of each phase that does not give its own.
+        updates: The length of each phase that does not give its own. Default: 6,000, or 0 for a
+            policy that `init_from` brings from the same log.
         phases: Your own sequence of phases, in place of a method.
         log_share: Method E: the log's share of each online batch, once it has settled in.
         first_noise: Method E: the noise at the handover, which then grows to `model.noise_scale`.
@@ -49,7 +51,7 @@ class Pretraining(BurstCallback):
         method: str | None = None,
         log: str | None = None,
         records: int | None = None,
-        updates: int = 6000,
+        updates: int | None = None,
         phases: list[Phase] | None = None,
         log_share: float = 0.05,
         first_noise: float = 0.1,
@@ -84,6 +86,8 @@ class Pretraining(BurstCallback):
         elif init_from:
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
+        if saved := resumed or source:
+            agent.sees_images = bool(saved["interface"].get("images"))
         if self.method == "none" or not (self.method or self.log_path or self.phases):
             require(
                 self.method == "none" or not self.records,
@@ -107,8 +111,8 @@ class Pretraining(BurstCallback):
         """A policy that was cloned goes online under method E, which alone keeps what it cloned."""
         if "log" not in history or self.method not in (None, "E") or self.log_path or self.phases:
             return
-        self.method, self.updates = "E", 0
-        self.log_path, self.records = history["log"]
+        self.log_path, records = history["log"]
+        self.method, self.updates, self.records = "E", self.updates or 0, self.records or records
         if Path(self.log_path).is_absolute() and not Path(self.log_path).exists():
             raise UserError(
                 f"init_from was trained on {self.log_path}, which is gone, and method E keeps "
@@ -132,9 +136,9 @@ class Pretraining(BurstCallback):
         if not self.phases:
             self.method = self.method or ("A" if log.rewards is None else "E")
             self.phases = list(METHODS[self.method])
+        usual = UPDATES if self.updates is None else self.updates
         planned = [
-            (phase, self.updates if phase.updates is None else phase.updates)
-            for phase in self.phases
+            (phase, usual if phase.updates is None else phase.updates) for phase in self.phases
         ]
         if log.rewards is None and any(phase.needs_rewards and length for phase, length in planned):
             raise UserError(
@@ -152,7 +156,7 @@ class Pretraining(BurstCallback):
             operator_data.check_columns(log, agent.interface, agent.env.id)
             operator_data.check_limits(log, agent.interface, agent.env.id)
             agent.interface = operator_data.with_names(agent.interface, log)
-        self._digest = log.digest()
+        self._log, self._digest = log, log.digest()
         self.course = course = Course(agent, planned, log)
         if isinstance(last, Improve):
             returns = course.train.episode_returns()
@@ -161,7 +165,7 @@ class Pretraining(BurstCallback):
     def _note_log(self, agent: OffPolicyAgent, train: OperatorLog, resumed: Any) -> None:
         """Save with the policy what it was trained on, so that it is judged on other data."""
         fingerprint = train.fingerprint()
-        if resumed and self._digest != resumed["callbacks"][self.state_key]["digest"]:
+        if resumed and not self._log.has_digest(resumed["callbacks"][self.state_key]["digest"]):
             raise UserError(
                 f"{self.log_path} has changed since this run began, so it cannot resume."
             )

@@ -1,11 +1,11 @@
 """One progress bar for each pretraining phase, and one in steps for training online."""
 
-import sys
 from typing import Any
 
 from lightning.pytorch.callbacks import ProgressBar
 from tqdm import tqdm
 
+from lit_rl.bars import make_bar
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.stopping import Stop
 from lit_rl.experience.stream import Burst
@@ -31,16 +31,13 @@ class Progress(BurstCallback, ProgressBar):
             self._close()
             self.stage, self._offset = (name, total), done - self._count(agent, bool(agent.phase))
             self._offline = bool(agent.phase)
-            self.bar = tqdm(
-                desc=name,
+            self.bar = make_bar(
+                name,
                 initial=done,
                 total=total,
                 unit=" updates" if agent.phase else " steps",
                 unit_scale=True,
-                dynamic_ncols=True,
                 smoothing=0.05,
-                mininterval=0.5 if sys.stderr.isatty() else 10,  # spare a log file
-                miniters=1,
             )
 
     def after_burst(self, agent: Any, burst: Burst) -> None:

@@ -114,7 +114,7 @@ class Records(BurstCallback):
         return {"sizes": self.sizes, "seconds": self.seconds}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.sizes = state_dict["sizes"]
+        self.sizes = {name: state_dict["sizes"][name] for name in HEADERS}
         self.started -= state_dict["seconds"]
 
 

@@ -1,7 +1,8 @@
 """`last.ckpt` and `best.ckpt`: saved at the start, on a timer, on a signal, and at the end."""
 
+import re
+import shutil
 import signal
-import threading
 import time
 import uuid
 from pathlib import Path
@@ -12,11 +13,14 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO
 
 from lit_rl.agents.saved_state import policy_state
 from lit_rl.callbacks.base import BurstCallback
+from lit_rl.callbacks.evaluation import Evaluation
+from lit_rl.callbacks.signals import Signals
+from lit_rl.callbacks.stopping import Stop
 from lit_rl.checkpoint import read_checkpoint, write_checkpoint
-from lit_rl.errors import Interruption, require_positive
+from lit_rl.errors import Diverged, Interruption, UserError, require_positive
 from lit_rl.experience.stream import Burst
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+RANK_FILE = re.compile(r"\.?rank\d+-[0-9a-f]{8}(\.partial)?\.state")
 LEAST_INTERVAL = 60  # seconds
 SAVING_SHARE = 0.01  # of a run's time
 
@@ -43,38 +47,66 @@ class Saver(BurstCallback):
     def __init__(self, every_seconds: float | None = None) -> None:
         require_positive("saving", every_seconds=every_seconds)
         self.every_seconds = every_seconds
-        self.signal: int | None = None  # what stopped the run, if anything did
+        self.signals = Signals()
         self.best_score: float | None = None
         self.evaluated = False
         self._best: dict[str, Any] | None = None  # not yet on the disk
         self._next_save: float | None = None
         self._rank_files: list[str] = []
-        self._handlers: dict[signal.Signals, Any] = {}
+        self._stopping = False
+
+    @property
+    def signal(self) -> int | None:
+        """What stopped the run, if anything did. It may have come to another rank."""
+        return self.signals.received or (signal.SIGTERM if self._stopping else None)
 
     def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
         self.folder = Path(str(trainer.log_dir), "checkpoints")
         trainer.strategy.checkpoint_io = CheckpointFiles()
 
     def on_train_start(self, trainer: Trainer, agent: Any) -> None:
-        if threading.current_thread() is threading.main_thread():
-            # Lightning's SIGTERM handler saves nothing, and can hang with several ranks.
-            self._handlers = {kind: signal.signal(kind, self._on_signal) for kind in SIGNALS}
-        if trainer.ckpt_path:
+        last, resumed = self.folder / "last.ckpt", trainer.ckpt_path
+        in_place = bool(resumed and last.exists() and last.samefile(resumed))
+        if trainer.is_global_zero and last.exists() and not (in_place or self._next_save):
+            raise UserError(f"{self.folder} holds another run. Resume it, or save elsewhere.")
+        self.signals.catch()
+        if resumed:
+            self._carry_on_judging(trainer, agent)
+        if trainer.strategy.broadcast(in_place):
             self._next_save = time.monotonic() + (self.every_seconds or LEAST_INTERVAL)
         else:
             self.save(trainer, agent)
 
-    def _on_signal(self, kind: int, frame: Any) -> None:
-        self.signal = kind
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+    def _carry_on_judging(self, trainer: Trainer, agent: Any) -> None:
+        """The saved score is a bar only if its policy is here, and such scores will come again."""
+        best, callbacks = self.folder / "best.ckpt", trainer.callbacks  # type: ignore[attr-defined]
+        evaluates = any(own.evaluates(agent) for own in callbacks if isinstance(own, Evaluation))
+        evaluates |= any(own.confirms(agent) for own in callbacks if isinstance(own, Stop))
+        if self.evaluated and not evaluates:
+            self.evaluated, self.best_score = False, None
+            if trainer.is_global_zero and best.exists():
+                steps = read_checkpoint(best)["steps"]
+                shutil.copyfile(best, best.with_stem(f"best_evaluated_{steps}"))
+        elif not trainer.strategy.broadcast(best.exists()):
+            self.best_score = None
+
+    def before_burst(self, agent: Any, burst: Burst) -> None:
+        if self._stopping:  # only to finish a step that a machine has been sent
+            burst.end_by(agent.steps + 1)
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
+        if isinstance(burst.failure, Diverged):
+            return
         self._keep_if_best(agent, burst)
         agree = agent.trainer.strategy.reduce_boolean_decision
+        is_machine = bool(agent.envs and not agent.envs.restorable and not agent.phase)
+        under_way = is_machine and agree(agent.collector.under_way, all=False)
+        # A machine that waits for its action is not kept waiting, unless it never stops waiting.
+        patience = (self.every_seconds or LEAST_INTERVAL) * (is_machine and not under_way)
         if agree(self.signal is not None, all=False):
-            self.signal = self.signal or signal.SIGTERM
-            agent.trainer.should_stop = True
-        elif agree(time.monotonic() > (self._next_save or 0), all=False):
+            self._stopping = True
+            agent.trainer.should_stop |= not under_way
+        elif agree(time.monotonic() > (self._next_save or 0) + patience, all=False):
             self.save(agent.trainer, agent)
 
     def _keep_if_best(self, agent: Any, burst: Burst) -> None:
@@ -94,17 +126,21 @@ class Saver(BurstCallback):
         self.save(trainer, agent)
 
     def on_exception(self, trainer: Trainer, agent: Any, exception: BaseException) -> None:
-        # An Interruption reaches every rank at the same point, so they can still save together.
-        if isinstance(exception, Interruption) and self._next_save:
-            if agent.is_finite():
+        try:
+            # An Interruption reaches every rank at the same point, so they can still save together.
+            if isinstance(exception, Interruption) and not isinstance(exception, Diverged):
                 self.save(trainer, agent)
             else:
                 self._write_best(trainer)
-        self.teardown()
+        finally:
+            self.teardown(trainer, agent, "fit")
 
-    def teardown(self, *_: Any, **__: Any) -> None:
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+    def teardown(self, trainer: Trainer, agent: Any, stage: str) -> None:
+        try:
+            if self.signal:  # while a `close` that hangs can still be abandoned
+                agent.disconnect()
+        finally:
+            self.signals.release()
 
     def save(self, trainer: Trainer, agent: Any) -> None:
         started = time.monotonic()
@@ -123,8 +159,8 @@ class Saver(BurstCallback):
             getattr(logger.experiment, "flush", logger.save)()  # type: ignore[attr-defined]
         trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
         if trainer.is_global_zero:
-            for file in self.folder.glob("*rank*.state*"):
-                if file.name not in self._rank_files:
+            for file in self.folder.glob("*.state"):
+                if RANK_FILE.fullmatch(file.name) and file.name not in self._rank_files:
                     file.unlink()
         now = time.monotonic()
         default = max(LEAST_INTERVAL, (now - started) / SAVING_SHARE)

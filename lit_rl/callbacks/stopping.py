@@ -1,15 +1,16 @@
 """When a run ends."""
 
 import math
-from contextlib import suppress
 from typing import Any
 
+from lightning import Trainer
+
 from lit_rl.callbacks.base import BurstCallback
-from lit_rl.callbacks.evaluation import Evaluation
+from lit_rl.callbacks.evaluation import Evaluation, has_copies, say_why_not
 from lit_rl.errors import require, require_not_negative, require_positive
-from lit_rl.experience.rollouts import Endless
 from lit_rl.experience.stream import Burst
 
+LEAST_WINDOW = 1000  # steps that are worth a score, in a run where no episode has ended
 RETRY_AFTER = 5  # training episodes between two tries at confirming
 LONGER = 3  # a try fails once an episode is this many times as long as the latest in training
 
@@ -39,12 +40,22 @@ class Stop(BurstCallback):
         self.confirm = confirm
         self.confirmed, self.tried_at = -math.inf, 0  # the last try's return and episode
 
+    def confirms(self, agent: Any) -> bool:
+        return self.confirm and self.mean_return is not None and has_copies(agent)
+
+    def on_fit_start(self, trainer: Trainer, agent: Any) -> None:
+        if self.confirm and self.mean_return is not None and not has_copies(agent):
+            say_why_not(agent, "stop.mean_return goes by training alone")
+
     def reached(self, agent: Any) -> bool:
         return not agent.phase and (
             agent.collector is None
             or (self.steps is not None and agent.steps >= self.steps)
             or (self.episodes is not None and agent.statistics.count >= self.episodes)
-            or (self._trains_well(agent) and (not self.confirm or self._is_enough(self.confirmed)))
+            or (
+                self._trains_well(agent)
+                and (not self.confirms(agent) or self._is_enough(self.confirmed))
+            )
         )
 
     def _trains_well(self, agent: Any) -> bool:
@@ -58,16 +69,19 @@ class Stop(BurstCallback):
             burst.end_by(agent.steps)
         elif self.steps is not None:
             burst.end_by(self.steps)
+            unscored = agent.envs and agent.envs.window and not agent.statistics.count
+            if unscored and self.steps >= LEAST_WINDOW * agent.stream.stride:
+                burst.score_at = self.steps
 
     def after_burst(self, agent: Any, burst: Burst) -> None:
         count = agent.statistics.count
-        due = self.confirm and burst.episodes and count >= self.tried_at + RETRY_AFTER
+        due = self.confirms(agent) and burst.episodes and count >= self.tried_at + RETRY_AFTER
         if due and self._trains_well(agent):
             found = (own for own in agent.trainer.callbacks if isinstance(own, Evaluation))
             # A loop may also be an endless rally, which would take minutes to play out.
             longest = LONGER * max(episode.length for episode in burst.episodes)
-            with suppress(Endless):
-                self.confirmed = next(found, Evaluation()).evaluate(agent, burst, longest)
+            next(found, Evaluation()).evaluate(agent, burst, longest)
+            self.confirmed = -math.inf if burst.evaluation is None else burst.evaluation
             self.tried_at = count
         if self.reached(agent):
             agent.trainer.should_stop = True

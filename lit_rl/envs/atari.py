@@ -26,13 +26,12 @@ SCREEN: dict[str, Any] = {"grayscale": False, "img_height": 210, "img_width": 16
 
 class AtariEnvs(Envs):
     vector: AtariVectorEnv
-    restorable = True
 
     def __init__(
         self,
         settings: dict[str, Any],
         count: int,
-        allowed: list[int] | None,
+        allowed: list[Any] | None,
         crop_rows: list[int] | None,
         lives_matter: bool,
     ) -> None:
@@ -40,8 +39,8 @@ class AtariEnvs(Envs):
             if settings.get(key, value) != value:
                 raise UserError(f"env.kwargs.{key} cannot be changed from {value!r}.")
         ALEInterface.setLoggerMode(LoggerMode.Error)
-        vector = AtariVectorEnv(num_envs=count, **settings | FIXED)
-        super().__init__(vector)
+        self.vector = vector = AtariVectorEnv(num_envs=count, **settings | FIXED)
+        self.count = count
         depth, height, width = vector.single_observation_space.shape or ()
         rows = crop_rows or [0, height]
         fits = len(rows) == 2 and 0 <= rows[0] < rows[1] <= height
@@ -77,14 +76,15 @@ class AtariEnvs(Envs):
 
     def close(self) -> None:
         """ALE has no close of its own, and complains at exit of any emulator still alive."""
-        vars(self).pop("vector", None)
+        for name in ("vector", "_twin"):
+            vars(self).pop(name, None)
 
 
 class FilmedAtari(AtariEnvs):
     """One game that can be rendered: a twin in full colour gets the same seeds and actions."""
 
     def __init__(
-        self, settings: dict[str, Any], allowed: list[int] | None, crop_rows: list[int] | None
+        self, settings: dict[str, Any], allowed: list[Any] | None, crop_rows: list[int] | None
     ) -> None:
         super().__init__(settings, 1, allowed, crop_rows, lives_matter=False)
         self._twin = AtariVectorEnv(num_envs=1, **settings | FIXED | SCREEN)

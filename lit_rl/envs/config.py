@@ -1,6 +1,5 @@
 """The `env` section of a config, and opening the environments it names."""
 
-import importlib
 import os
 import warnings
 from collections.abc import Callable
@@ -13,10 +12,15 @@ import psutil
 from gymnasium.envs.registration import EnvSpec
 
 from lit_rl.envs.atari import AtariEnvs, FilmedAtari
-from lit_rl.envs.vector import Envs, GymEnvs
-from lit_rl.errors import UserError, require
+from lit_rl.envs.gym_envs import GymEnvs
+from lit_rl.envs.machine import Machine
+from lit_rl.envs.vector import Envs
+from lit_rl.errors import UserError, require, require_positive
+from lit_rl.users_code import import_named
 
 MAX_ENVS = 1024
+TIME_LIMIT = "max_episode_steps"
+WINDOW = 10_000  # steps: longer than a year of hours, so that it cuts few episodes that do end
 
 
 @dataclass
@@ -32,77 +36,89 @@ class EnvConfig:
         life_loss_is_terminal: On Atari, value stops at a lost life. Episodes stay whole games.
         simulated: Copies may be opened freely, and restored by repeating their actions.
             Default: true for Atari and Gymnasium's own environments, false for all others.
+        window: An episode that goes on is scored after this many steps.
+            Default: 10,000 if the environment has no time limit.
     """
 
     id: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
     num_envs: int = 1
-    actions: list[int] | None = None
+    actions: list[int] | list[list[int]] | None = None
     crop_rows: list[int] | None = None
     life_loss_is_terminal: bool = False
     simulated: bool | None = None
+    window: int | None = None
 
     def __post_init__(self) -> None:
         require(0 < self.num_envs <= MAX_ENVS, "env.num_envs", self.num_envs, f"1 to {MAX_ENVS}")
+        require_positive("env", window=self.window)
+
+    @property
+    def module(self) -> str:
+        """What registers the environment, if its id says so."""
+        return (self.id or "").rpartition(":")[0]
+
+    @property
+    def is_simulated(self) -> bool:
+        if self.simulated is not None:
+            return self.simulated
+        return str(self._spec().entry_point).startswith(("gymnasium.envs.", "ale_py."))
 
     def open(self) -> Envs:
         """The copies to train in. One core is left to the learner."""
-        return self._open(self.num_envs, threads=max(1, usable_cores() - 1))
+        return self._open(self.num_envs, max(1, usable_cores() - 1), training=True)
 
     def open_to_play(self, episodes: int) -> Envs:
         """As many copies as pays for playing these episodes, but no extra ones of a machine."""
-        spec = self._spec()
-        if _is_atari(spec):
+        if _is_atari(self._spec()):
             most = 2 * usable_cores()  # each copy takes a tenth of a second to load
         else:
-            most = 100 if self._is_simulated(spec) else self.num_envs
+            most = 100 if self.is_simulated else self.num_envs
         return self._open(min(episodes, most), threads=usable_cores())
 
     def open_to_film(self) -> Envs:
         return self._open(1, threads=1, filmed=True)
 
-    def _open(self, count: int, threads: int, filmed: bool = False) -> Envs:
+    def _open(self, count: int, threads: int, filmed: bool = False, training: bool = False) -> Envs:
         spec = self._spec()
         try:
-            if not _is_atari(spec):
+            if _is_atari(spec):
+                envs = self._open_atari(spec, count, threads, filmed)
+            else:
                 require(not self.crop_rows, "env.crop_rows", self.crop_rows, "null except on Atari")
                 make = partial(gym.make, spec, disable_env_checker=True, **self.kwargs)
-                if filmed:
-                    make = partial(_with_pictures, make)
-                return GymEnvs(make, count, self.actions, self._is_simulated(spec))
-            # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
-            settings = (
-                spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)} | self.kwargs
-            )
-            if filmed:
-                return FilmedAtari(settings, self.actions, self.crop_rows)
-            return AtariEnvs(
-                settings, count, self.actions, self.crop_rows, self.life_loss_is_terminal
-            )
+                make = partial(_with_pictures, make) if filmed else make
+                open_envs = partial(GymEnvs, make, count, self.actions)
+                envs = Machine(open_envs) if training and not self.is_simulated else open_envs()
         except UserError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise UserError(
                 f"env.id {self.id!r} with env.kwargs {self.kwargs} cannot be opened: "
                 f"{type(error).__name__}: {error}"
             ) from error
+        ends = _is_atari(spec) or (self.kwargs.get(TIME_LIMIT) or spec.max_episode_steps or 0) > 0
+        envs.window = self.window or (None if ends else WINDOW)
+        return envs
+
+    def _open_atari(self, spec: EnvSpec, count: int, threads: int, filmed: bool) -> Envs:
+        # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
+        settings = spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)} | self.kwargs
+        if filmed:
+            return FilmedAtari(settings, self.actions, self.crop_rows)
+        return AtariEnvs(settings, count, self.actions, self.crop_rows, self.life_loss_is_terminal)
 
     def _spec(self) -> EnvSpec:
         if self.id is None:
             raise UserError("Set env.id, or pretrain.log to learn from a log alone.")
-        module, _, name = self.id.rpartition(":")
+        name = self.id.rpartition(":")[2]
         try:
-            if module:
-                importlib.import_module(module)
+            if self.module:
+                import_named(self.module)
             return gym.spec(name)
-        except (ImportError, gym.error.Error) as error:
-            hint = "" if module else f" If a module registers it, write my_module:{name}."
+        except (ImportError, SystemExit, gym.error.Error) as error:
+            hint = "" if self.module else f" If a module registers it, write my_module:{name}."
             raise UserError(f"env.id {self.id!r} is unknown: {error}{hint}") from error
-
-    def _is_simulated(self, spec: EnvSpec) -> bool:
-        if self.simulated is None:
-            return str(spec.entry_point).startswith("gymnasium.envs.")
-        return self.simulated
 
 
 def _with_pictures(make: Callable[..., gym.Env]) -> gym.Env:

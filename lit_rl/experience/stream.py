@@ -2,14 +2,14 @@
 
 import math
 import time
-import traceback
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
 from torch.utils.data import IterableDataset
 
-from lit_rl.errors import UserError
+from lit_rl.envs.failures import explain
+from lit_rl.errors import Interruption
 from lit_rl.experience.collector import Collector, Episode
 from lit_rl.replay.batch import Batch
 
@@ -38,10 +38,9 @@ class Burst:
         self.limit = math.inf
         self.batches: Iterable[Batch] = stream.run(self)  # a pretraining phase puts its own here
         self.episodes: list[Episode] = []
-        self.evaluation: float | None = (
-            None  # the mean return, if the policy was evaluated after it
-        )
-        self.failure: str | None = None
+        self.evaluation: float | None = None  # the mean return, if one was made after it
+        self.failure: Interruption | None = None  # raised once the callbacks have seen the burst
+        self.score_at = math.inf  # the step at which episodes that have not ended are scored too
         self.ended_at = 0.0  # by time.monotonic(), before any callback has taken its time
 
     def end_by(self, steps: int) -> None:
@@ -82,11 +81,7 @@ class ExperienceStream(IterableDataset):
         while collector and self.steps < burst.limit:
             before, after = self.steps, self.steps + self.stride
             # A rank whose environment has failed still joins the updates until the burst ends.
-            if not burst.failure:
-                try:
-                    collector.send(*self.actor.explore(collector.observe()))
-                except Exception as error:
-                    burst.failure = explain(error)
+            self._act(collector, burst)
             if burst.failure and self.ranks == 1:
                 return
             for _ in range(self._updates_by(after) - self._updates_by(before)):
@@ -98,28 +93,34 @@ class ExperienceStream(IterableDataset):
             if not burst.failure:
                 try:
                     ended = collector.receive(after)
-                except Exception as error:
-                    burst.failure = explain(error)
+                except Interruption as failure:
+                    burst.failure = failure
+            if after >= burst.score_at and not collector.finished:
+                collector.score(collector.totals[1] > 0, after)
             self.actor.after_step(before, ended)
             burst.episodes += collector.finished
             collector.finished.clear()
+            if self.actor.wants_pause():
+                return
             if self.ranks > 1:
                 over = after // self.stride % BURST_TICKS == 0
             else:
                 over = bool(burst.episodes or burst.failure) or time.monotonic() > deadline
-            if over or self.actor.wants_pause():
+            if over:
+                # A machine does not wait for the callbacks, unless they have something to decide.
+                if not (collector.envs.restorable or burst.episodes) and after < burst.limit:
+                    self._act(collector, burst)
                 return
+
+    def _act(self, collector: Collector, burst: Burst) -> None:
+        if burst.failure or collector.under_way:
+            return
+        try:
+            collector.send(*self.actor.explore(collector.observe()))
+        except Interruption as failure:
+            burst.failure = failure
+        except Exception as error:  # the environment's own come as an Interruption
+            burst.failure = Interruption(explain(f"The agent {type(self.actor).__name__}", error))
 
     def _updates_by(self, steps: int) -> int:
         return int(max(0, steps - self.learning_starts) * self.updates_per_step)
-
-
-def explain(error: Exception) -> str:
-    """What went wrong while acting, in one line that points into the environment's code."""
-    if isinstance(error, UserError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return (
-        f"The environment failed with {type(error).__name__}: {error} "
-        f"({place.filename}, line {place.lineno})."
-    )

@@ -1,26 +1,33 @@
 """From a raw observation to features."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from lit_rl.errors import require
+from lit_rl.memory import require_memory
 from lit_rl.networks.kernels import convolve, linear, takes_planes
-from lit_rl.networks.mlp import MLP
+from lit_rl.networks.mlp import BYTES_PER_WEIGHT, MLP
 from lit_rl.networks.scaler import Scaler, VectorScaler
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 NATURE_LEAST_SIDE = 36
 WAVES = 3
+DIM = 64  # bytes that stay below this are counts or flags, and not shades
+READING_FEATURES = 128  # beside an image's
 PIXEL_FLOOR = 8 / 255  # of the range: keeps a pixel that has hardly moved from being blown up
 
 
 class VectorEncoder(nn.Module):
-    def __init__(self, size: int, hidden: Sequence[int], layer_norm: bool) -> None:
+    def __init__(
+        self, size: int, hidden: Sequence[int], layer_norm: bool, columns: np.ndarray | None = None
+    ) -> None:
         super().__init__()
-        self.scaler = VectorScaler((size,))
+        self.scaler = VectorScaler((size,), columns)
         self.layers = MLP([size, *hidden], layer_norm)
         self.size = hidden[-1]
 
@@ -82,6 +89,8 @@ class ImageEncoder(nn.Module):
             expected = f"[channels, kernel, stride] layers that fit a {shape} image"
             require(fits, "model.convolutions", convolutions, expected)
             filters, kernel, stride = layer
+            size = BYTES_PER_WEIGHT * filters * channels * kernel**2
+            require_memory(size, f"model.convolutions {convolutions}")
             # With no bias the background gives no features, so an update touches few weights.
             convolution = nn.Conv2d(channels, filters, kernel, stride, bias=not subtract_background)
             layers[str(2 * len(layers))] = convolution  # its name in checkpoints
@@ -97,17 +106,23 @@ class ImageEncoder(nn.Module):
         if scan_rows is not None:
             fits = len(scan_rows) == 3 and min(scan_rows) > 0 and scan_rows[2] % 2 == 1
             require(fits, "model.scan_rows", scan_rows, "[code size, filters, an odd kernel]")
+            size = BYTES_PER_WEIGHT * scan_rows[0] * (width * channels + math.prod(scan_rows[1:]))
+            require_memory(size, f"model.scan_rows {scan_rows}")
             self.scanner = RowScanner(height, width * channels, *scan_rows)
         self.size = self.scanner.size if self.scanner else height * width * channels
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def fit(self, obs: Tensor) -> None:
-        """Bytes are otherwise divided by 255."""
-        if self.subtract_background or not self.is_bytes:
-            pixels = self._channels_last(obs)
-            extent = 255 if self.is_bytes else float(obs.max() - obs.min())
-            self.scaler.fit(pixels, floor=PIXEL_FLOOR * extent)
-            self.scaler.shift.copy_(pixels.median(0).values)
+        if not self.is_bytes:
+            extent = float(obs.max() - obs.min())
+        else:
+            extent = brightest if 0 < (brightest := float(obs.max())) < DIM else 255
+        if self.is_bytes and not self.subtract_background:
+            self.scaler.scale.fill_(1 / extent)
+            return
+        pixels = self._channels_last(obs)
+        self.scaler.fit(pixels, floor=PIXEL_FLOOR * extent)
+        self.scaler.shift.copy_(pixels.cpu().median(0).values)  # CUDA's is not deterministic
 
     def forward(self, obs: Tensor) -> Tensor:
         # Stacking is faster than a permuted copy.
@@ -121,3 +136,41 @@ class ImageEncoder(nn.Module):
         if self.channels_first:
             return obs.movedim(1, 3)
         return obs if obs.ndim == 4 else obs.unsqueeze(-1)
+
+
+class MixedEncoder(nn.Module):
+    """For a vector with images inside: convolutions on each, and a layer on the readings."""
+
+    columns: Tensor
+
+    def __init__(
+        self,
+        size: int,
+        images: Sequence[tuple[int, tuple[int, ...], bool]],
+        make_encoder: Callable[[tuple[int, ...], bool], ImageEncoder],
+        layer_norm: bool,
+    ) -> None:
+        super().__init__()
+        self.places = [(slice(at, at + math.prod(shape)), shape) for at, shape, _ in images]
+        encoders: list[Any] = [make_encoder(shape, is_bytes) for _, shape, is_bytes in images]
+        every = np.arange(size)
+        columns = np.delete(every, np.hstack([every[place] for place, _ in self.places]))
+        if columns.size:
+            encoders.append(VectorEncoder(len(columns), [READING_FEATURES], layer_norm, columns))
+        self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
+        self.encoders: Any = nn.ModuleList(encoders)
+        self.size = sum(encoder.size for encoder in encoders)
+
+    def fit(self, obs: Tensor) -> None:
+        for encoder, part in self._parts(obs):
+            encoder.fit(part)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return torch.cat([encoder(part) for encoder, part in self._parts(obs)], 1)
+
+    def _parts(self, obs: Tensor) -> zip:
+        images = [obs[:, place].unflatten(1, shape) for place, shape in self.places]
+        return zip(self.encoders, [*images, obs.index_select(1, self.columns)], strict=False)
+
+
+type Encoder = VectorEncoder | ImageEncoder | MixedEncoder

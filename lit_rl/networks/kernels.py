@@ -15,6 +15,7 @@ MANY_READINGS = 1000
 MANY_PIXELS = 100_000
 LONG_STRIDE = 4
 WIDE_OUTPUT = 8  # times the rows
+LARGEST = 1e18  # that asinh takes: its square is finite
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 
@@ -106,6 +107,6 @@ def convolve(maps: Tensor, layer: nn.Conv2d) -> Tensor:
 def asinh_(x: Tensor) -> Tensor:
     """torch's takes one element at a time, which is four times as slow as spelling it out."""
     if x.requires_grad or not _is_large(x, MANY_READINGS):
-        return x.asinh_()
-    size = x.abs().clamp_(max=1e18)  # its square must be finite
+        return x.clamp_(-LARGEST, LARGEST).asinh_()
+    size = x.abs().clamp_(max=LARGEST)
     return (size * size).add_(1).sqrt_().add_(size).log_().copysign_(x)

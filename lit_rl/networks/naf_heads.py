@@ -1,5 +1,6 @@
 """The parts of NAF's Q(s, a) = V(s) − ½ (a − μ(s))ᵀ P(s) (a − μ(s)), on scaled observations."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -26,7 +27,7 @@ class Actor(MLP):
         bias.mul_(factor).add_(shift)
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).float()
+        return self.float32_outputs(x)
 
 
 class Critic(MLP):
@@ -44,8 +45,16 @@ class Critic(MLP):
         self.register_buffer("columns", columns, persistent=False)
 
     def value(self, state: Tensor) -> Tensor:
-        weight, bias = self._last  # L's rows, which are most of the work, are left out
-        return F.linear(self.features(state), weight[:1], bias[:1]).squeeze(1).float()
+        return self.float32_outputs(state, 1).squeeze(1)  # L's rows are most of the work
+
+    @torch.no_grad()
+    def rescale(self, factor: float) -> None:
+        """From now on give `factor * Q`: V exactly, and P as far as softplus is like exp."""
+        diagonal = slice(1, 1 + self.widths[1])
+        for part in self._last:
+            part[:1] *= factor
+            part[diagonal.stop :] *= math.sqrt(factor)
+        self._last[1][diagonal] += math.log(factor) / 2
 
     def q(self, state: Tensor, action: Tensor, mu: Tensor) -> Tensor:
         """Q(s, a), where the action's limits are ±1.
@@ -53,7 +62,7 @@ class Critic(MLP):
         μ may lie past a limit, which is how a parabola says "the more the better". V is then the
         value at the limit, so that targets never count on an action that cannot be taken.
         """
-        value, diagonal, below = self.forward(state).float().split_with_sizes(self.widths, 1)
+        value, diagonal, below = self.float32_outputs(state).split_with_sizes(self.widths, 1)
         diagonal = F.softplus(diagonal.clamp(min=LEAST_DIAGONAL))
 
         def stretch(offset: Tensor) -> Tensor:

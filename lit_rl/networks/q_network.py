@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
+from lit_rl.networks.encoders import Encoder
 from lit_rl.networks.mlp import MLP
 
 
@@ -14,7 +14,7 @@ class QNetwork(nn.Module):
 
     def __init__(
         self,
-        encode: ImageEncoder | VectorEncoder,
+        encode: Encoder,
         hidden: Sequence[int],
         actions: int,
         layer_norm: bool,
@@ -38,6 +38,12 @@ class QNetwork(nn.Module):
         with torch.autocast(hidden.device.type, enabled=False):
             out = self.last(hidden.float())
             return out if self.combine is None else out @ self.combine
+
+    @torch.no_grad()
+    def rescale(self, factor: float) -> None:
+        """From now on give `factor * Q`."""
+        for part in self.last.parameters():
+            part *= factor
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.head(self.encode(obs))

@@ -20,11 +20,12 @@ class Batch(NamedTuple):
     slots: np.ndarray | None = None  # where replay keeps the rows
 
     def to(self, device: torch.device) -> Batch:
-        """Images cross as bytes, and the host does not wait for them to arrive."""
+        """Images cross as bytes, and with CUDA the host does not wait for them to arrive."""
         if device.type == "cpu":
             return self
+        at_once = device.type == "cuda"  # on Apple's GPU the source may be freed before it is read
         return Batch._make(
-            part.to(device, non_blocking=True) if isinstance(part, Tensor) else part
+            part.to(device, non_blocking=at_once) if isinstance(part, Tensor) else part
             for part in self
         )
 

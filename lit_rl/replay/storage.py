@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
 
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.vector import Outcome
-from lit_rl.errors import UserError, require
+from lit_rl.errors import require
+from lit_rl.memory import require_memory
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.frames import BLANK, FrameStore
 from lit_rl.state import Stateful
@@ -131,10 +131,6 @@ class Storage(Stateful):
 
 def _check_memory(capacity: int, fields: list[tuple[tuple[int, ...], str]]) -> None:
     each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields)
-    free = psutil.virtual_memory().available
-    if capacity * each > free:
-        raise UserError(
-            f"model.replay_size {capacity:,} needs {capacity * each / 1e9:,.1f} GB of memory, and "
-            f"{free / 1e9:,.1f} GB is free. Lower it to under {free // each:,}."
-        )
+    advice = f"Each transition takes {each:,} bytes."
+    require_memory(capacity * each, f"model.replay_size {capacity:,}", advice)
     require(capacity <= 10**9, "model.replay_size", capacity, "at most a billion")

@@ -1,6 +1,7 @@
 """The `collect` command: a log of a trained policy's good episodes."""
 
 import math
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
 from statistics import fmean
@@ -11,6 +12,7 @@ from tqdm import tqdm
 
 from lit_rl.errors import UserError, require
 from lit_rl.experience.rollouts import play
+from lit_rl.files import check_output
 from lit_rl.logs import check_writable, write_log
 from lit_rl.workflows.evaluate import load_player
 
@@ -38,13 +40,20 @@ class Collected:
 
 
 def collect(
-    run: str, records: int, out: str, min_return: float = -math.inf, seed: int = FIRST_SEED
+    run: str,
+    records: int,
+    out: str,
+    min_return: float = -math.inf,
+    seed: int = FIRST_SEED,
+    overwrite: bool = False,
+    allow: Sequence[str] = (),
 ) -> Collected:
     """Writes exactly `records` transitions, so the last episode may be cut short."""
     require(0 < records <= MAX_RECORDS, "--records", records, f"from 1 to {MAX_RECORDS:,}")
-    check_writable(out)
-    policy = load_player(run, seed)
-    if policy.interface.is_image:
+    check_writable(out, overwrite)
+    check_output(out, overwrite, [run])
+    policy = load_player(run, seed, allow)
+    if policy.interface.is_image or policy.interface.images:
         raise UserError(f"A log holds readings, and {policy.agent.env.id} gives images.")
     kept: list[list[np.ndarray]] = []
     scores: list[float] = []
@@ -82,5 +91,6 @@ def collect(
         terminated=terminated,
         truncated=(np.diff(number, append=-1) != 0) & ~terminated,
         next_observations=next_obs,
+        overwrite=overwrite,
     )
     return Collected(out, records, len(kept), rejected, fmean(scores))

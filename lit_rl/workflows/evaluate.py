@@ -1,7 +1,9 @@
 """The `evaluate` command."""
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from statistics import fmean, pstdev
 from typing import Any
@@ -9,10 +11,17 @@ from typing import Any
 import numpy as np
 
 from lit_rl.agents.policy import Policy, load_policy
+from lit_rl.bars import make_bar
 from lit_rl.callbacks.operator_data import check_columns
+from lit_rl.checkpoint import find_checkpoint
+from lit_rl.envs.config import EnvConfig
 from lit_rl.errors import UserError, require
 from lit_rl.experience.rollouts import FIRST_SEED, play
+from lit_rl.files import OUR_PICTURE, check_output, is_signed, replacing
+from lit_rl.users_code import import_for_run
 from lit_rl.workflows.hardware import tune_process
+
+TICKS_SHOWN = 100
 
 
 @dataclass
@@ -33,57 +42,97 @@ class Scores:
         return text + (f"\nVideo of the first: {self.video}" if self.video else "")
 
 
-def load_player(run: str, seed: int) -> Policy:
+def load_player(run: str, seed: int, allow: Sequence[str]) -> Policy:
     """The run's policy, if it has an environment to play in."""
     require(0 <= seed < 2**30, "--seed", seed, f"from 0 to {2**30 - 1}")
-    policy = load_policy(run)
+    policy = load_policy(run, allow)
     if policy.agent.env.id is None:
         raise UserError(
             f"{run} was trained without an environment. Judge it with evaluate --log LOG."
         )
+    import_for_run(run, [policy.agent.env.module], allow)
     tune_process(policy.agent, threads=1)  # the other cores go to the environments
     return policy
 
 
 def evaluate(
-    run: str, episodes: int = 10, seed: int = FIRST_SEED, video: str | None = None
+    run: str,
+    episodes: int = 10,
+    seed: int = FIRST_SEED,
+    epsilon: float | None = None,
+    video: str | None = None,
+    overwrite: bool = False,
+    allow: Sequence[str] = (),
 ) -> Scores:
     require(episodes > 0, "--episodes", episodes, "above 0")
-    policy = load_player(run, seed)
-    returns = [_film(policy, seed, Path(video))] if video else []
-    if seeds := range(seed + len(returns), seed + episodes):
-        with closing(policy.agent.env.open_to_play(len(seeds))) as envs:
-            returns += [episode.score for episode in play(policy.act, envs, seeds)]
+    require(0 <= (epsilon or 0) <= 1, "--epsilon", epsilon, "from 0 to 1")
+    if video:
+        require(Path(video).suffix.lower() in (".mp4", ".gif"), "--video", video, "an .mp4 or .gif")
+        check_output(video, overwrite, [run])
+    policy = load_player(run, seed, allow)
+    returns: list[float] = []
+    with make_bar("Playing", total=episodes, unit=" episodes", delay=2, leave=False) as bar:
+        ticks = count(1)
+
+        def act(obs: np.ndarray) -> np.ndarray:
+            if not (tick := next(ticks)) % TICKS_SHOWN:  # a single game can take a minute
+                bar.set_postfix_str(f"{tick * len(obs):,} steps", refresh=False)
+                bar.update(len(returns) - bar.n)
+            return policy.act(obs)
+
+        if video:
+            returns.append(_film(act, policy.agent.env, seed, epsilon, Path(video)))
+        if seeds := range(seed + len(returns), seed + episodes):
+            with closing(policy.agent.env.open_to_play(len(seeds))) as envs:
+                for episode in play(act, envs, seeds, epsilon=epsilon):
+                    returns.append(episode.score)
     return Scores(returns, seed, video)
 
 
-def _film(policy: Policy, seed: int, path: Path) -> float:
+def _film(
+    policy: Callable[[np.ndarray], np.ndarray],
+    env: EnvConfig,
+    seed: int,
+    epsilon: float | None,
+    path: Path,
+) -> float:
     import imageio.v2 as imageio
 
-    require(path.suffix.lower() in (".mp4", ".gif"), "--video", str(path), "an .mp4 or .gif file")
-    require(path.parent.is_dir(), "--video", str(path), "in a folder that exists")
-    with closing(policy.agent.env.open_to_film()) as envs:
+    with closing(env.open_to_film()) as envs, replacing(path.absolute()) as partial:
         is_gif = path.suffix.lower() == ".gif"
         options: Any = (
             {"duration": 1000 / envs.fps} if is_gif else {"fps": envs.fps, "macro_block_size": 2}
         )
-        with imageio.get_writer(path.absolute(), **options) as writer:
+        with imageio.get_writer(partial, **options) as writer:
 
             def act(obs: np.ndarray) -> np.ndarray:
                 writer.append_data(envs.render())  # type: ignore[attr-defined]
-                return policy.act(obs)
+                return policy(obs)
 
-            return next(play(act, envs, range(seed, seed + 1))).score
+            return next(play(act, envs, range(seed, seed + 1), epsilon=epsilon)).score
 
 
-def evaluate_on_log(run: str, log_path: str, plot: str | None = None) -> Any:
+def evaluate_on_log(
+    run: str,
+    log_path: str,
+    plot: str | None = None,
+    overwrite: bool = False,
+    allow: Sequence[str] = (),
+) -> Any:
     from lit_rl.logs import read_log
     from lit_rl.workflows.verdict import judge
 
-    policy, log = load_policy(run), read_log(log_path)
+    policy, log = load_policy(run, allow), read_log(log_path)
     if policy.interface.choices:
         raise UserError("--log judges continuous actions, and this policy's are discrete.")
     check_columns(log, policy.interface, run)
-    folder = Path(run) if Path(run).is_dir() else Path(run).parent
-    seen = policy.agent.history.get("fingerprints", [])
-    return judge(policy.act, log, seen, Path(plot) if plot else folder / "verdict.png")
+    path = Path(plot) if plot else _own_plot(Path(run) if Path(run).is_dir() else Path(run).parent)
+    check_output(path, overwrite or not plot, [find_checkpoint(run), *log.files])
+    require(path.suffix.lower() == ".png", "--plot", plot, "a .png file")
+    return judge(policy.act, log, policy.agent.history.get("fingerprints", []), path)
+
+
+def _own_plot(folder: Path) -> Path:
+    """verdict.png, unless a picture of someone else's has that name."""
+    paths = (folder / f"verdict{f'-{n}' * (n > 1)}.png" for n in count(1))
+    return next(path for path in paths if not path.exists() or is_signed(path, OUR_PICTURE))

@@ -3,16 +3,19 @@
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lit_rl.agents.policy import load_policy
+from lit_rl.envs.observations import LARGEST_READING
 from lit_rl.errors import UserError, require
-from lit_rl.files import replacing
+from lit_rl.files import check_output, replacing
 
 
 @dataclass
@@ -26,30 +29,45 @@ class Exported:
     def __str__(self) -> str:
         shape, dtype = self.metadata["observation_shape"], self.metadata["observation_dtype"]
         form = f"{dtype} [batch, {', '.join(map(str, shape))}]"
-        return f"Wrote {self.out}. It takes `observation`, {form}, and gives `action`."
+        return f"Wrote {self.out}. It takes `observation`, {form}, and gives `action` and `valid`."
 
 
-class _Shaped(torch.nn.Module):
-    """Gives actions in the shape that the environment takes."""
+class _Deployed(torch.nn.Module):
+    """Gives actions as the environment takes them, and says which rows' readings were valid.
+
+    A graph cannot raise an error. So a bad reading is taken as the middle of those seen in
+    training, and the action is still one that may be sent.
+    """
+
+    usual: Tensor
 
     def __init__(self, agent: Any) -> None:
         super().__init__()
         self.agent = agent
+        seen = torch.tensor([agent.history.get(key, 0.0) for key in ("seen_low", "seen_high")])
+        self.register_buffer("usual", seen.mean(0).nan_to_num(0, 0, 0))
 
-    def forward(self, obs: torch.Tensor) -> torch.Tensor:
-        return self.agent(obs).reshape(-1, *self.agent.interface.action_shape)
+    def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        interface = self.agent.interface
+        if obs.is_floating_point():
+            sound = obs.abs() <= LARGEST_READING
+            valid, obs = sound.flatten(1).all(1), obs.where(sound, self.usual)
+        else:
+            valid = torch.ones(obs.shape[0], dtype=torch.bool)
+        action = self.agent(obs).reshape(-1, *interface.action_shape)
+        return (action.round().long() if interface.whole_actions else action), valid
 
 
-def export(run: str, out: str) -> Exported:
+def export(run: str, out: str, overwrite: bool = False, allow: Sequence[str] = ()) -> Exported:
     path = Path(out)
     require(path.suffix.lower() == ".onnx", "--out", out, "an .onnx file")
-    require(path.parent.is_dir(), "--out", out, "in a folder that exists")
+    check_output(path, overwrite, [run])
     if not find_spec("onnxscript"):
         raise UserError('Exporting needs the onnx extra. In the checkout: pip install ".[onnx]"')
-    policy = load_policy(run)
+    policy = load_policy(run, allow)
     interface, history = policy.interface, policy.agent.history
     metadata = {
-        "lit_rl_format": 1,
+        "lit_rl_format": 2,
         "observation_names": policy.observation_names,
         "observation_shape": interface.observation_shape,
         "observation_dtype": interface.observation_dtype,
@@ -65,10 +83,10 @@ def export(run: str, out: str) -> Exported:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
-            _Shaped(policy.agent).eval(),
+            _Deployed(policy.agent).eval(),
             (example,),
             input_names=["observation"],
-            output_names=["action"],
+            output_names=["action", "valid"],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
             verbose=False,
         )
@@ -78,6 +96,7 @@ def export(run: str, out: str) -> Exported:
     program.model.metadata_props.update(
         {k: json.dumps(v) for k, v in metadata.items() if v is not None}
     )
+    check_output(path, overwrite, [run])  # again, since exporting takes seconds
     with replacing(path) as partial:
         program.save(partial, external_data=False)
     return Exported(out, metadata)

@@ -8,9 +8,8 @@ import sys
 import threading
 import time
 import warnings
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +18,15 @@ from lightning import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from lit_rl.callbacks.figures import WeightPicture
 from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.records import Records
 from lit_rl.errors import UserError, require
 from lit_rl.experience import WINDOW
+from lit_rl.workflows import run_folder
 from lit_rl.workflows.hardware import choose_devices, tune_process
-from lit_rl.workflows.run_folder import run_lock
 from lit_rl.workflows.settings import Settings
 
 
@@ -81,9 +81,9 @@ def fit(args: list[str], started: float | None = None) -> Fitted | None:
         tune_process(agent, config.threads, trainer.num_devices)
         folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
-            folder = _choose_folder(settings)
-            stack.enter_context(_hold(folder))
-        trainer.loggers = [_open_tensorboard(folder, settings), *trainer.loggers]
+            folder = _open_folder(settings, stack)
+        curves = _open_tensorboard(folder, settings, trainer.is_global_zero)
+        trainer.loggers = [curves, *trainer.loggers]
         try:
             trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
         except OSError as error:
@@ -110,44 +110,41 @@ def _make_trainer(settings: Settings, records: Records) -> Trainer:
     }
     try:
         return Trainer(**arguments)
-    except (MisconfigurationException, ValueError) as error:
+    except (MisconfigurationException, ValueError, TypeError) as error:
         raise UserError(f"trainer: {error}") from error
 
 
-def _choose_folder(settings: Settings) -> Path:
-    """The folder of the run being resumed, or else the next free `version_N`."""
-    if settings.resumed and settings.resumed_path.absolute().parent.name == "checkpoints":
-        return Path(os.path.normpath(settings.resumed_path / "../.."))
-    if settings.config.folder:
-        folder = Path(settings.config.folder)
-        if (folder / "checkpoints" / "last.ckpt").exists():
-            raise UserError(f"{folder} holds a run already. Resume it with --ckpt_path {folder}.")
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder
-    root = Path(settings.config.trainer.default_root_dir, settings.config.name)
-    root.mkdir(parents=True, exist_ok=True)
-    taken = [path.name.removeprefix("version_") for path in root.glob("version_*")]
-    for version in count(1 + max((int(n) for n in taken if n.isdigit()), default=-1)):
-        with suppress(FileExistsError):  # another run, started at the same moment, took it
-            (folder := root / f"version_{version}").mkdir()
-            break
+def _open_folder(settings: Settings, stack: ExitStack) -> Path:
+    """Only a run's latest checkpoint goes on in its folder. Any other would rewind it."""
+    config, resumed = settings.config, settings.resumed
+    source = run_folder.run_holding(settings.resumed_path) if resumed else None
+    named = Path(config.folder) if config.folder else None
+    latest = source and settings.resumed_path.name == "last.ckpt"
+    if source and latest and (named or source).resolve() == source.resolve():
+        stack.enter_context(_hold(source))
+        return source
+    root = Path(config.trainer.default_root_dir, config.name)
+    folder = run_folder.make_empty(named) if named else run_folder.make_next_version(root)
+    stack.enter_context(_hold(folder))
+    if source and resumed:
+        run_folder.branch(source, folder, resumed)
     return folder
 
 
 def _hold(folder: Path) -> AbstractContextManager:
     try:
-        return run_lock(folder).acquire(blocking=False)
+        return run_folder.run_lock(folder).acquire(blocking=False)
     except Timeout:
         raise UserError(f"Another process is still training in {folder}.") from None
 
 
-def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
+def _open_tensorboard(folder: Path, settings: Settings, is_first_rank: bool) -> TensorBoardLogger:
     # Curves after the checkpoint are about to be drawn again.
     purge = settings.resumed["steps"] + 1 if settings.resumed else None
     # Event files are read in the order of their names, which start with the second of creation.
     if settings.resumed and any(folder.rglob(f"events.out.tfevents.{int(time.time())}.*")):
         time.sleep(1.01 - time.time() % 1)
-    return TensorBoardLogger(
+    logger = TensorBoardLogger(
         folder.parent,
         "",
         folder.name,
@@ -156,6 +153,10 @@ def _open_tensorboard(folder: Path, settings: Settings) -> TensorBoardLogger:
         max_queue=1000,
         flush_secs=10,
     )
+    if purge and is_first_rank:  # TensorBoard takes the first such mark for the run's start
+        restart = Event(session_log=SessionLog(status=SessionLog.START))
+        logger.experiment.file_writer.add_event(restart, purge)
+    return logger
 
 
 def _unless_tensorboards(failure: threading.ExceptHookArgs) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from lit_rl.envs.config import usable_cores
+from lit_rl.errors import UserError
 
 # Below this many weights an update is mostly call overhead, which more threads only add to.
 LARGE_NETWORK = 500_000
@@ -19,13 +20,19 @@ def is_large(agent: torch.nn.Module) -> bool:
 
 def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     """Lightning's `auto` would put a tiny network on a GPU, and start a rank on each GPU."""
-    chosen: dict[str, Any] = {}
-    if trainer["accelerator"] == "auto":
-        pays = torch.cuda.is_available() and (agent.interface.is_image or is_large(agent))
-        chosen["accelerator"] = "cuda" if pays and not agent.hparams.compile else "cpu"
-    if trainer["devices"] == "auto":
-        chosen["devices"] = 1
-    return chosen
+    accelerator, devices = trainer["accelerator"], trainer["devices"]
+    gpu = "cuda" if torch.cuda.is_available() else torch.backends.mps.is_available() and "mps"
+    names_gpus = devices != "auto" and not str(devices).isdigit()  # [0], "0,1" or -1
+    if accelerator == "auto":
+        sees = agent.interface.is_image or agent.interface.images
+        pays = names_gpus or ((sees or is_large(agent)) and not agent.hparams.compile)
+        accelerator = gpu if gpu and pays else "cpu"
+    if names_gpus and accelerator == "cpu":
+        raise UserError(
+            f"trainer.devices is {devices}, which names GPUs, and this run "
+            f"{'is on the CPU' if gpu else 'finds none'}. For the CPU, give a number of processes."
+        )
+    return {"accelerator": accelerator, "devices": 1 if devices == "auto" else devices}
 
 
 def tune_process(agent: torch.nn.Module, threads: int | None = None, ranks: int = 1) -> None:

@@ -13,12 +13,17 @@ import numpy as np
 
 from lit_rl.errors import require
 from lit_rl.experience import WINDOW
+from lit_rl.files import OUR_PICTURE, check_output
 from lit_rl.workflows.reports import statistics
 from lit_rl.workflows.reports.curves import draw_task
 from lit_rl.workflows.reports.runs import Group, Run, find_groups
 
 Row = dict[str, Any]
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+SIGNATURES = {
+    "report.html": b"A run's score is the mean return of its last",
+    "results.csv": b"task,setting,runs,finished,failed",
+}
 
 
 @dataclass
@@ -34,9 +39,22 @@ class Reported:
         return f"Compared {len(self.results)} setting(s).\n{self.page}\n{self.table}"
 
 
-def report(folder: str, last: int | None = None, thresholds: list[float] | None = None) -> Reported:
+def check_outputs(root: Path, overwrite: bool) -> None:
+    """An earlier report may be replaced, and with it the figures beside it."""
+    for name, signature in SIGNATURES.items():
+        check_output(root / name, overwrite, signature=signature)
+
+
+def report(
+    folder: str,
+    last: int | None = None,
+    thresholds: list[float] | None = None,
+    overwrite: bool = False,
+) -> Reported:
     root = Path(folder)
     groups, options = find_groups(root)
+    check_outputs(root, overwrite)
+    redrawn = overwrite or (root / "report.html").exists()
     last = options.get("last", WINDOW) if last is None else last
     require(isinstance(last, int) and last > 0, "last", last, "a whole number above 0")
     thresholds = np.ravel(thresholds or options.get("thresholds", [])).tolist()
@@ -47,7 +65,8 @@ def report(folder: str, last: int | None = None, thresholds: list[float] | None 
         images = []
         for curve, figure in draw_task(own):
             path = root / "figures" / re.sub(r"[^\w.-]+", "_", f"{name}_{curve}.png")
-            figure.savefig(path, dpi=130)
+            check_output(path, redrawn, signature=OUR_PICTURE)
+            figure.savefig(path, dpi=130, metadata={"Software": "lit_rl"})
             images.append((curve, base64.b64encode(path.read_bytes()).decode()))
         rows = [_summarize(group, own[0], last, thresholds) for group in own]
         tasks.append({"name": name, "rows": rows, "images": images})
@@ -118,7 +137,8 @@ def _compare(prefix: str, ours: np.ndarray, theirs: np.ndarray, words: tuple[str
 
 
 def _columns(name: str, estimate: statistics.Estimate) -> Row:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+    columns = zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
+    return {column: value for column, value in columns if value is not None}
 
 
 def _number(value: float | str) -> str:

@@ -13,12 +13,14 @@ import joblib
 from tqdm import tqdm
 
 from lit_rl.errors import UserError, require
-from lit_rl.files import replacing
+from lit_rl.files import check_output, replacing
 from lit_rl.workflows.config_files import dotted, find_config
-from lit_rl.workflows.report import report
-from lit_rl.workflows.studies.jobs import Job, forget_logs, make_job
+from lit_rl.workflows.report import check_outputs, report
+from lit_rl.workflows.studies.jobs import Job, forget_digests, make_job
 from lit_rl.workflows.studies.plan import read_plan
 from lit_rl.workflows.studies.processes import stop_all
+
+SIGNATURE = b'"format": 1,\n "report":'  # of study.json
 
 
 @dataclass
@@ -40,10 +42,14 @@ class Studied:
 
 
 def study(
-    config: str, out: str | None = None, workers: int | None = None, ray: str | None = None
+    config: str,
+    out: str | None = None,
+    workers: int | None = None,
+    ray: str | None = None,
+    overwrite: bool = False,
 ) -> Studied:
     require(workers is None or workers > 0, "--workers", workers, "above 0")
-    forget_logs()
+    forget_digests()
     path = find_config(config, "studies")
     plan, folder = read_plan(path), Path(out or f"tb_logs/studies/{path.stem}").absolute()
     made: dict[str, Path] = {}
@@ -70,6 +76,8 @@ def study(
             partial.write_text(json.dumps(manifest, indent=1))
 
     folder.mkdir(parents=True, exist_ok=True)
+    check_output(folder / "study.json", overwrite, [path], SIGNATURE)
+    check_outputs(folder, overwrite)
     write_manifest()
     waiting = {key: job for key, job in jobs.items() if not job.is_done()}
     skipped, failed = len(jobs) - len(waiting), {}
@@ -90,7 +98,9 @@ def study(
                 bar.set_postfix(failed=len(failed))
                 write_manifest()
             bar.update()
-    return Studied(str(folder), len(jobs), skipped, failed, report(str(folder)).page)
+    return Studied(
+        str(folder), len(jobs), skipped, failed, report(str(folder), overwrite=overwrite).page
+    )
 
 
 def _run(key: str, job: Job, cwd: Path) -> tuple[str, str | None]:

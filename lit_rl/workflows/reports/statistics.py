@@ -11,8 +11,8 @@ Statistic = Callable[[np.ndarray], np.ndarray]  # over the last axis
 
 class Estimate(NamedTuple):
     value: float
-    low: float  # of the 95% bootstrap interval
-    high: float
+    low: float | None = None  # of the 95% bootstrap interval; one seed gives none
+    high: float | None = None
 
 
 def mean(values: np.ndarray) -> np.ndarray:
@@ -26,6 +26,8 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
 
 
 def estimate(values: np.ndarray, statistic: Statistic) -> Estimate:
+    if len(values) < 2:
+        return Estimate(float(statistic(values)))
     rng = np.random.default_rng(0)
     return _with_interval(
         statistic(values), statistic(rng.choice(values, (RESAMPLES, len(values))))
@@ -37,13 +39,15 @@ def difference(values: np.ndarray, baseline: np.ndarray) -> tuple[Estimate, bool
 
     With few seeds a bootstrap interval is too narrow, so a permutation test must agree.
     """
+    if min(len(values), len(baseline)) < 2:
+        return Estimate(float(mean(values) - mean(baseline))), False
     rng = np.random.default_rng(0)
     ours, theirs = (mean(rng.choice(side, (RESAMPLES, len(side)))) for side in (values, baseline))
     gap = _with_interval(mean(values) - mean(baseline), ours - theirs)
     mixed = rng.permuted(np.tile(np.concatenate([values, baseline]), (RESAMPLES, 1)), axis=1)
     by_chance = mean(mixed[:, : len(values)]) - mean(mixed[:, len(values) :])
     rare = (abs(by_chance) >= abs(gap.value) * (1 - 1e-9)).mean() < 0.05
-    return gap, bool(rare and not gap.low <= 0 <= gap.high)
+    return gap, bool(rare and not (gap.low or 0) <= 0 <= (gap.high or 0))
 
 
 def _with_interval(value: np.ndarray, resampled: np.ndarray) -> Estimate:

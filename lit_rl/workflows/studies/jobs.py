@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+import uuid
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import Any
 import yaml
 
 from lit_rl.errors import UserError
+from lit_rl.users_code import modules_named
 from lit_rl.workflows.config_files import dotted, find_config
-from lit_rl.workflows.run_folder import run_lock, run_status
+from lit_rl.workflows.run_folder import OUTPUT, contents, run_lock, run_status
+from lit_rl.workflows.studies.code import code_digest
 from lit_rl.workflows.studies.processes import run_command
 
 LOG_NAME = "log.parquet"
@@ -44,12 +47,15 @@ class Job:
         elif (self.folder / "checkpoints" / "last.ckpt").exists():
             arguments = [f"--ckpt_path={self.folder}"]
         else:
+            if contents(self.folder):  # it cannot resume, and `fit` writes over nothing
+                self.folder.rename(f"{self.folder}.unfinished-{uuid.uuid4().hex[:4]}")
+                self.folder.mkdir()
             arguments = [
                 *self.arguments,
                 f"--folder={self.folder}",
                 "--trainer.enable_progress_bar=false",
             ]
-        output = self.folder / "output.txt"
+        output = self.folder / OUTPUT
         code = run_command([self.command, *arguments], cwd, output)
         if code == 0:
             return None
@@ -84,6 +90,7 @@ def make_job(
     if "config" in options:
         options["config"] = find_config(str(options["config"]), beside=home).absolute()
         identity["config"] = _config_identity(options["config"], options)
+    identity["code"] = code_digest(frozenset(modules_named(identity)))
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
     # The config first, and then the class, since each resets what was given before it.
     keys = sorted(options, key=lambda key: (key != "config", key != "model"))
@@ -124,5 +131,6 @@ def _log_digest(path: str) -> str:
     return read_log(path).digest()
 
 
-def forget_logs() -> None:
+def forget_digests() -> None:
+    code_digest.cache_clear()
     _log_digest.cache_clear()
