@@ -6,12 +6,14 @@ powers of two, so one pass per length finds all of them, wherever they lie in an
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from lit_rl.logs.rows import Rows, latest
 
-Fingerprint = list[list]  # pairs of a stretch's length and the hashes, in base64
+# Pairs of a stretch's length and the hashes, in base64; then, after 0.3.0, a dict of landmarks.
+Fingerprint = list[Any]
 
 SHORTEST_STRETCH = 32  # long enough that a steady plant seldom repeats one by chance
 MOST_STRETCHES = 4096  # above this they grow longer, to keep a checkpoint small
@@ -22,7 +24,7 @@ def hash_rows(rows: Rows) -> np.ndarray:
     hashes = np.ones(len(rows), np.uint64)
     for values in (*rows.observations.values(), *rows.actions.values()):
         canonical = np.where(np.isfinite(values), values + 0, np.inf)  # -0 + 0 is 0
-        hashes = _combine(hashes, canonical.view(np.uint32))
+        hashes = combine(hashes, canonical.view(np.uint32))
     return hashes
 
 
@@ -48,7 +50,7 @@ def take_fingerprint(hashes: np.ndarray, starts: np.ndarray, index: np.ndarray) 
 def covered_rows(hashes: np.ndarray, fingerprints: list[Fingerprint]) -> np.ndarray:
     known: dict[int, bytes] = {}
     for fingerprint in fingerprints:
-        for length, encoded in fingerprint:
+        for length, encoded in (part for part in fingerprint if not isinstance(part, dict)):
             known[length] = known.get(length, b"") + b64decode(encoded)
     edges = np.zeros(len(hashes) + 1, np.int32)
     for length, windows in _windows(hashes, max(known, default=0)):
@@ -63,7 +65,7 @@ def covered_rows(hashes: np.ndarray, fingerprints: list[Fingerprint]) -> np.ndar
 def first_copies(hashes: np.ndarray, starts: np.ndarray) -> np.ndarray:
     """For each episode, the first episode that has the same rows: mostly itself."""
     position = (np.arange(len(hashes)) - latest(starts)).astype(np.uint64)
-    totals = np.add.reduceat(_combine(hashes, position), np.flatnonzero(starts))
+    totals = np.add.reduceat(combine(hashes, position), np.flatnonzero(starts))
     _, first, inverse = np.unique(totals, return_index=True, return_inverse=True)
     return first[inverse]
 
@@ -73,11 +75,11 @@ def _windows(hashes: np.ndarray, longest: int) -> Iterator[tuple[int, np.ndarray
     length = 1
     while length <= longest:
         yield length, hashes
-        hashes = _combine(hashes[:-length], hashes[length:])
+        hashes = combine(hashes[:-length], hashes[length:])
         length *= 2
 
 
-def _combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def combine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     mixed = first * _ODD
     mixed ^= second
     mixed *= _ODD

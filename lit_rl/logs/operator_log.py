@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from lit_rl.logs.fingerprint import (
     hash_rows,
     take_fingerprint,
 )
+from lit_rl.logs.landmarks import rows_passing, take_landmarks
 from lit_rl.logs.rows import Columns, Rows
 from lit_rl.memory import require_memory
 
@@ -140,7 +142,8 @@ class OperatorLog:
 
     def fingerprint(self) -> Fingerprint:
         """Says which transitions these are, in plain values that a checkpoint can hold."""
-        return take_fingerprint(hash_rows(self.rows), self.rows.starts, self.index)
+        stretches = take_fingerprint(hash_rows(self.rows), self.rows.starts, self.index)
+        return [*stretches, take_landmarks(self.rows, self.index)]
 
     def digest(self) -> str:
         """Changes if anything changes that training reads, and not if the file only moves."""
@@ -168,7 +171,11 @@ class OperatorLog:
 
     def unseen(self, fingerprints: list[Fingerprint]) -> OperatorLog:
         """The transitions that none of the fingerprints covers."""
-        return self.select(~covered_rows(hash_rows(self.rows), fingerprints)[self.index])
+        seen = exact = covered_rows(hash_rows(self.rows), fingerprints)
+        for part in chain.from_iterable(fingerprints):
+            if isinstance(part, dict):
+                seen = seen | rows_passing(self.rows, part, exact)
+        return self.select(~seen[self.index])
 
 
 def _gather(columns: Columns, index: np.ndarray, history: int = 1) -> np.ndarray:

@@ -158,7 +158,7 @@ def judge(
     if verdict == BETTER and (copy := next(copied_actions(log), None)):
         verdict, reason = CANNOT_TELL, copy
     if verdict == BETTER and seen and len(unseen) == len(log):
-        reason += " This holds if the log is new, and not training's own, rounded or resampled."
+        reason += " This holds if the log is new, and not training's own, averaged or rescaled."
     distances = np.percentile(np.abs(predicted - scored.actions), [50, 95, 100], axis=0)
     outside = ((predicted < lowest) | (predicted > highest)).mean(0)
     strays = [Stray(*lever) for lever in np.vstack([distances, outside]).T.tolist()]

@@ -73,7 +73,7 @@ def test_a_copy_in_another_format_is_recognised(tmp_path, raw):
 
 
 def test_fingerprint_of_a_long_log_is_small():
-    assert len(json.dumps(log_of(np.arange(300_000)).fingerprint())) < 100_000
+    assert len(json.dumps(log_of(np.arange(300_000)).fingerprint())) < 120_000
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
