@@ -1,11 +1,11 @@
 """Operator logs: reading, writing and checking them. Nothing here needs torch."""
 
-from lit_rl.logs.checks import check_trainable, find_problems
-from lit_rl.logs.fingerprint import Fingerprint
-from lit_rl.logs.inspection import Inspection, inspect_log
+from lit_rl.logs.checks.inspection import Inspection, inspect_log
+from lit_rl.logs.checks.problems import check_trainable, find_problems
+from lit_rl.logs.formats.write import check_writable, write_log
 from lit_rl.logs.operator_log import OperatorLog
 from lit_rl.logs.read import read_log
-from lit_rl.logs.write import check_writable, write_log
+from lit_rl.logs.recognition.fingerprint import Fingerprint
 
 __all__ = [
     "Fingerprint",

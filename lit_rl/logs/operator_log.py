@@ -7,14 +7,14 @@ from itertools import chain
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.logs.fingerprint import (
+from lit_rl.logs.recognition.fingerprint import (
     Fingerprint,
     covered_rows,
     first_copies,
     hash_rows,
     take_fingerprint,
 )
-from lit_rl.logs.landmarks import rows_passing, take_landmarks
+from lit_rl.logs.recognition.landmarks import rows_passing, take_landmarks
 from lit_rl.logs.rows import Columns, Rows
 from lit_rl.memory import require_memory
 

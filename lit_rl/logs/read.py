@@ -5,13 +5,13 @@ from pathlib import Path
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.logs.minari_dataset import find_minari, read_minari
-from lit_rl.logs.npz import read_npz
+from lit_rl.logs.formats.minari_dataset import find_minari, read_minari
+from lit_rl.logs.formats.npz import read_npz
+from lit_rl.logs.formats.plain import read_plain
 from lit_rl.logs.operator_log import OperatorLog
-from lit_rl.logs.plain import read_plain
-from lit_rl.logs.raw import read_raw
 from lit_rl.logs.rows import Rows
-from lit_rl.logs.spec import read_spec
+from lit_rl.logs.spec.keys import read_spec
+from lit_rl.logs.spec.steps import read_raw
 from lit_rl.logs.transitions import find_transitions
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from lit_rl.errors import UserError
 from lit_rl.logs import Fingerprint, OperatorLog
-from lit_rl.logs.checks import copied_actions
-from lit_rl.logs.plot import save_png
+from lit_rl.logs.checks.plot import save_png
+from lit_rl.logs.checks.problems import copied_actions
 
 Policy = Callable[[np.ndarray], np.ndarray]
 

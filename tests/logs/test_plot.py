@@ -3,7 +3,7 @@ import pytest
 
 from lit_rl.errors import UserError
 from lit_rl.logs import inspect_log
-from lit_rl.logs.plot import draw_log
+from lit_rl.logs.checks.plot import draw_log
 
 TABLE = "t,temp,heater\n0,1,5\n1,2,5\n2,,5\n3,4,5\n4,5,5\n60,6,5\n61,7,5\n"
 

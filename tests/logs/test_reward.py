@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lit_rl.errors import UserError
-from lit_rl.logs.reward import Reward
+from lit_rl.logs.spec.formula import Reward
 
 COLUMNS = {"x": np.float32([1, 4, np.nan]), "flow: l/s": np.float32([2, 3, 0])}
 

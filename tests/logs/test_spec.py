@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lit_rl.errors import UserError
 from lit_rl.logs import inspect_log, read_log
-from lit_rl.logs.spec import KEYS
+from lit_rl.logs.spec.keys import KEYS
 
 TABLE = "t,temp,heater\n0,1,2\n1,3,4\n2,5,6\n"
 

@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lit_rl.errors import UserError
-from lit_rl.logs import inspect_log, read_log, sheets
+from lit_rl.logs import inspect_log, read_log
+from lit_rl.logs.tables import sheets
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 CLEAN = "temp,heater\n-1.5,10\n1234.5,20\n3,30\n"

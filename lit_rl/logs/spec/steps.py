@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.logs.episodes import group_episodes
 from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import Rows, as_float32, changes, latest, outside_limits
-from lit_rl.logs.spec import Spec
-from lit_rl.logs.table import Table
-from lit_rl.logs.times import to_seconds
+from lit_rl.logs.spec.keys import Spec
+from lit_rl.logs.tables.episodes import group_episodes
+from lit_rl.logs.tables.table import Table
+from lit_rl.logs.tables.times import to_seconds
 from lit_rl.memory import require_memory
 
 GAP_IN_STEPS = 4.5  # so that three lost rows are not a gap, four are, and jitter decides nothing

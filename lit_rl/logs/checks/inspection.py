@@ -8,8 +8,8 @@ import numpy as np
 
 from lit_rl.errors import require
 from lit_rl.files import check_output
-from lit_rl.logs.checks import find_problems
-from lit_rl.logs.plot import draw_log, save_png
+from lit_rl.logs.checks.plot import draw_log, save_png
+from lit_rl.logs.checks.problems import find_problems
 from lit_rl.logs.read import read_log
 from lit_rl.logs.transitions import find_transitions
 

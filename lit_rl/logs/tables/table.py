@@ -12,10 +12,16 @@ import numpy as np
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.logs.cells import COULD_BE_THOUSANDS, find_decimal_mark, is_number, is_value, to_numbers
 from lit_rl.logs.limits import MAX_COLUMNS, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import Columns
-from lit_rl.logs.sheets import (
+from lit_rl.logs.tables.cells import (
+    COULD_BE_THOUSANDS,
+    find_decimal_mark,
+    is_number,
+    is_value,
+    to_numbers,
+)
+from lit_rl.logs.tables.sheets import (
     ExcelSheet,
     Layout,
     Numeric,

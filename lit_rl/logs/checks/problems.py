@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.logs.fingerprint import first_copies, hash_rows
 from lit_rl.logs.operator_log import OperatorLog
+from lit_rl.logs.recognition.fingerprint import first_copies, hash_rows
 from lit_rl.logs.transitions import ALONE, find_transitions
 
 SAMPLE = 20_000  # transitions that are enough to find a copy, or a column's usual range

@@ -13,10 +13,10 @@ import yaml
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_HISTORY, MAX_SPEC_BYTES, refuse_above
-from lit_rl.logs.reward import Reward
 from lit_rl.logs.rows import Limits
-from lit_rl.logs.sheets import Layout, find_encoding
-from lit_rl.logs.table import name_key
+from lit_rl.logs.spec.formula import Reward
+from lit_rl.logs.tables.sheets import Layout, find_encoding
+from lit_rl.logs.tables.table import name_key
 
 LARGEST_LIMIT = 1e38  # so that the range between two limits fits in float32
 SECONDS = {

@@ -5,7 +5,7 @@ import polars as pl
 
 from lit_rl.errors import UserError
 from lit_rl.logs.rows import changes
-from lit_rl.logs.table import Contents
+from lit_rl.logs.tables.table import Contents
 
 
 def group_episodes(

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.logs.cells import BLANKS, Locate, is_number, to_numbers
-from lit_rl.logs.table import Contents
+from lit_rl.logs.tables.cells import BLANKS, Locate, is_number, to_numbers
+from lit_rl.logs.tables.table import Contents
 
 DAY = 86400
 YEAR_1900 = -2208988800

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.logs.fingerprint import combine
+from lit_rl.logs.recognition.fingerprint import combine
 from lit_rl.logs.rows import Rows, changes
 
 Landmarks = dict[str, Any]

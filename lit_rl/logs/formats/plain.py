@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.logs.episodes import group_episodes
 from lit_rl.logs.rows import Rows, after
-from lit_rl.logs.sheets import Layout
-from lit_rl.logs.table import Contents, Table
+from lit_rl.logs.tables.episodes import group_episodes
+from lit_rl.logs.tables.sheets import Layout
+from lit_rl.logs.tables.table import Contents, Table
 
 REQUIRED = ("episode", "obs_0", "action_0")
 OPTIONAL = ("reward", "terminated", "truncated")

@@ -1,0 +1,1 @@
+"""Logs that need no spec: the plain table, NumPy archives and Minari."""

@@ -1,0 +1,1 @@
+"""Telling the rows that training saw from new ones."""
