@@ -170,12 +170,12 @@ for episodes in (10, 1000):
 for records in (2000, 200_000):
     GROUPS[f"collect-{records}"] = {
         "SB3": partial(sb3_script, SB3_COLLECT, records),
-        "lit_rl": partial(on_run, f"collect RUN --records {records} --out log.npz"),
+        "lit_rl": partial(on_run, f"collect RUN --records {records} --out log.npz --overwrite"),
     }
 for kind in CONFIGS:
     GROUPS[f"export-{kind}"] = {
         "SB3": partial(sb3_script, SB3_EXPORT, kind=kind),
-        "lit_rl": partial(on_run, "export RUN --out policy.onnx", kind),
+        "lit_rl": partial(on_run, "export RUN --out policy.onnx --overwrite", kind),
     }
     GROUPS[f"act-{kind}"] = {side: partial(act, kind, side) for side in ("SB3", "lit_rl")}
 for part in ("save", "resume"):

@@ -33,6 +33,7 @@ model:
     longest_hold: 100
 evaluation:
   episodes: 20
+  epsilon: 0  # the policy as it would be deployed
 stop:
   steps: 1000000
   mean_return: 18

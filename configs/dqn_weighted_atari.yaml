@@ -1,9 +1,8 @@
-# A small weighted DQN for any Atari game, at about 2,500 steps a second on two cores.
+# A small weighted DQN for any Atari game, at about 2,000 steps a second on two cores.
 # Another game: --env.id ALE/Freeway-v5
 env:
   id: ALE/Breakout-v5
   kwargs: {repeat_action_probability: 0.0, img_height: 52, img_width: 40, stack_num: 3}
-  crop_rows: [8, 48]  # the playing area, 40 × 40
   life_loss_is_terminal: true
   num_envs: 16
 model:

@@ -38,6 +38,7 @@ model:
     correction: 0.3
 evaluation:
   episodes: 20
+  epsilon: 0  # the policy as it would be deployed
 stop:
   steps: 1000000
   mean_return: 18

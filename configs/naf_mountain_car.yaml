@@ -8,7 +8,6 @@ model:
     hidden: [64, 64]
     batch_size: 128
     n_step: 5
-    reward_scale: 0.1
     learning_starts: 3000
     noise: ou  # independent noise cancels out, and never finds the flag
     noise_scale: 0.4

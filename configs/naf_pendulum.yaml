@@ -1,6 +1,6 @@
 # NAF on Pendulum, from scratch or, with --pretrain.log LOG, from an operator's log.
 # It takes under a minute. Start from this one for your own task with continuous actions.
-# On a real machine add --evaluation.every 0: evaluations play on a second copy.
+# Evaluations play on further copies, so a simulator of your own needs --env.simulated true.
 env:
   id: Pendulum-v1
 model:

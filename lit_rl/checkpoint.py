@@ -53,11 +53,11 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
     if content.get(FORMAT_KEY) == 1 and "state_dict" in content:  # a further rank's file has none
         # Format 2 keeps the rewards' scale with the weights. Before, only NAF had one.
         unscaled = "mu.last.weight" not in content["state_dict"] and content["calibrated"]
-        fitted = content["history"].pop("reward_scale", float(unscaled))
+        fitted = content["history"].pop("reward_scale", unscaled)
+        factor = content["hyper_parameters"].get("reward_scale") or fitted
         units = {
-            "units.factor": torch.tensor(
-                content["hyper_parameters"].get("reward_scale") or fitted
-            ).float(),
+            "units.factor": torch.tensor(float(factor or 1)),
+            "units.known": torch.tensor(bool(factor)),
             "units.ceiling": torch.tensor(torch.inf),
             "units.records": torch.full((2,), -torch.inf),
         }

@@ -129,7 +129,7 @@ def locate(module: str) -> Path | None:
 
 
 def is_installed(file: Path) -> bool:
-    homes = (*site.getsitepackages(), site.getusersitepackages(), Path(__file__).parent)
+    homes = [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(__file__)]
     return any(file.resolve().is_relative_to(Path(home).resolve()) for home in homes)
 
 

@@ -5,6 +5,13 @@ import torch
 from lit_rl.logs import write_log
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _trusting_only_what_the_tests_trained(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -12,6 +12,7 @@ from lightning import Callback, Trainer, seed_everything
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from lit_rl.callbacks.stopping import Stop
+from lit_rl.cli import main
 from lit_rl.workflows.fit import fit as fit_workflow
 
 ROOT = Path(__file__).parents[1]
@@ -37,9 +38,9 @@ def start(command, python=("-m", "lit_rl"), **options):
     )
 
 
-def finish(process, code=0):
+def finish(process, code=0, timeout=240):
     try:
-        out, err = process.communicate(timeout=240)
+        out, err = process.communicate(timeout=timeout)
     finally:
         process.kill()
     assert process.returncode == code, err
@@ -89,3 +90,14 @@ def curves(folder):
     return {
         tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
     }
+
+
+def refusal(capsys, command):
+    """What a command says as it exits with 1."""
+    capsys.readouterr()
+    assert main(shlex.split(command)) == 1
+    return capsys.readouterr().err
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

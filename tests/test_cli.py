@@ -1,5 +1,6 @@
 import json
 import shlex
+from contextlib import closing
 from pathlib import Path
 
 import imageio.v3 as imageio
@@ -13,6 +14,7 @@ from lit_rl.workflows.settings import Settings
 from tests.driving import MACHINE, curves, finish, fit, moved, rows, saved, start
 
 CARTPOLE = "fit --config dqn_weighted_cartpole"
+COUNTER = "--model DQN --env.id tests.toys:Counter-v0 --env.simulated true"
 
 
 def answer(capsys, command):
@@ -24,6 +26,23 @@ def answer(capsys, command):
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_shipped_config_is_valid_and_found_by_name(config):
     assert Settings(["--config", config.stem]).config.name == config.stem
+
+
+def test_the_config_for_any_game_sees_the_whole_screen():
+    env = Settings(["--config", "dqn_weighted_atari", "--env.id", "ALE/MsPacman-v5"]).model.env
+    with closing(env.open_to_play(1)) as envs:
+        assert envs.interface.frame_shape == (env.kwargs["img_height"], env.kwargs["img_width"])
+
+
+def test_another_class_keeps_the_keys_that_it_shares():
+    model = Settings(["--config", "dqn_weighted_cartpole", "--model", "DQN"]).model
+    assert (type(model).__name__, model.hparams.n_step) == ("DQN", 10)
+
+
+def test_a_run_ends_with_no_word_from_a_library():
+    quiet = "--stop.steps 1100 --trainer.enable_progress_bar false"
+    out, err = finish(start(f"{CARTPOLE} {quiet}"))
+    assert (out.split()[0], err) == ("Finished", "")
 
 
 def test_a_run_leaves_its_records_and_can_be_repeated_from_its_config(capsys):
@@ -59,7 +78,7 @@ def test_stopping_is_exact(stop, episodes):
 def test_a_return_that_the_frozen_policy_misses_does_not_stop_the_run(monkeypatch):
     scores = iter([2, 2.5, 3])
     monkeypatch.setattr("lit_rl.callbacks.evaluation.play", lambda *_: [Played(next(scores), [])])
-    run = fit("--model DQN --env.id tests.toys:Counter-v0 --stop.mean_return 3 --stop.confirm true")
+    run = fit(f"{COUNTER} --stop.mean_return 3 --stop.confirm true")
     assert [row["steps"] for row in rows(run, "evaluations")] == [60, 75, 90]
     assert saved(run, "best")["steps"] == saved(run)["steps"] == 90
 
@@ -68,7 +87,7 @@ def test_an_endless_episode_ends_the_try_and_not_the_run(monkeypatch):
     endless = EnvConfig("tests.toys:Counter-v0", {"max_episode_steps": 10**9})
     monkeypatch.setattr(EnvConfig, "open_to_play", lambda *_: endless.open())
     stop = "--stop.mean_return 3 --stop.confirm true --stop.steps 90"
-    run = fit(f"--model DQN --env.id tests.toys:Counter-v0 {stop}")
+    run = fit(f"{COUNTER} {stop}")
     assert (saved(run)["steps"], rows(run, "evaluations")) == (90, [])
 
 
@@ -138,6 +157,8 @@ def test_collect_keeps_good_episodes_and_gives_up_on_an_impossible_return(capsys
         (f"{CARTPOLE} --model.gamma 1.5", "model.gamma is 1.5, but must be from 0 to 1"),
         (f"{CARTPOLE} --model.optimizer Adma", "model.optimizer is 'Adma'"),
         (f"{CARTPOLE} --model.replay_size 100000000000", "GB of memory"),
+        (f"{CARTPOLE} --model.hidden [1000000,1000000]", "GB of memory"),
+        (f"{CARTPOLE} --trainer.devices [0] --trainer.accelerator cpu", "names GPUs"),
         (f"{CARTPOLE} --env.num_envs 0", "env.num_envs is 0"),
         (f"{CARTPOLE} --env.id CartPol-v1", "env.id 'CartPol-v1' is unknown"),
         (f"{CARTPOLE} --env.id nowhere:Plant-v0", "No module named 'nowhere'"),

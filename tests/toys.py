@@ -119,6 +119,15 @@ class ByRank(Counter):
         return self.count, reward, reward > 0, False, {}
 
 
+class RareByRank(Machine):
+    """Only rank 0 is ever paid."""
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, 50.0 * (torch.distributed.get_rank() == 0), *rest
+
+
+gym.register("RareByRank-v0", RareByRank, max_episode_steps=10)
 gym.register("Counter-v0", Counter, max_episode_steps=3)
 gym.register("Endless-v0", Counter)
 gym.register("Match-v0", Match, max_episode_steps=10)

@@ -1,6 +1,6 @@
 # The three samplers on Breakout, where most of a game is spent on bricks already seen.
 base: dqn_weighted_atari
-set: {stop.steps: 120000}
+set: {stop.steps: 120000, env.crop_rows: [8, 48]}  # without the score
 grid:
   - {label: uniform, model: DQN, model.sampler: uniform}
   - {label: weighted}

@@ -33,8 +33,7 @@ grid:
     pretrain.method: [A, B, C, D]
   # Acting with the average of μ is a part of method E.
   - {<<: *pendulum_logged, pretrain.method: [E], model.average_policy: true}
-  # With the config's own reward scale of 0.1, about half of these plain runs diverge.
-  - &car {label: none, config: naf_mountain_car, model.lr: 0.0001, model.reward_scale: 1}
+  - &car {label: none, config: naf_mountain_car, model.lr: 0.0001}
   - &car_logged
     <<: *car
     label: ""

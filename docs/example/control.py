@@ -14,7 +14,9 @@ readings, _ = tank.reset(seed=10_000)
 for _ in range(SHIFT):
     familiar = (about["observation_low"] <= readings) & (readings <= about["observation_high"])
     unfamiliar += not familiar.all()  # a real controller would hand back to the operator here
-    (levers,) = session.run(["action"], {"observation": readings[None]})[0]
+    (levers,), (valid,) = session.run(["action", "valid"], {"observation": readings[None]})
+    if not valid:
+        raise SystemExit(f"A sensor has failed: {readings}")
     readings, reward, *_ = tank.step(levers)
     total += reward
 print(f"Return {total:.1f}; {unfamiliar} readings outside the range seen in training.")

@@ -76,6 +76,7 @@ class NAF(OffPolicyAgent):
         sizes = [*interface.observation_shape, *(self.hparams.hidden or [64, 64])]
         low, high = torch.tensor(interface.action_low), torch.tensor(interface.action_high)
         self.scaler = VectorScaler(interface.observation_shape)
+        self.scaler.scale.zero_()  # the warm-up must not depend on the readings' units
         self.mu = Actor(sizes, len(low), self.hparams.layer_norm)
         self.critic = Critic(sizes, len(low), self.hparams.layer_norm)
         self.mu_target = deepcopy(self.mu).requires_grad_(False)
@@ -119,15 +120,17 @@ class NAF(OffPolicyAgent):
         return self.consult_often(self.forward, obs) + noise, 0.0
 
     def loss(self, batch: Batch) -> Tensor:
+        """V is the value of acting with noise. The parabola's top lies above all that was tried,
+        and bootstrapping from it would compound that error by 1 / (1 − γ)."""
         state = self.scaler(batch.obs)
-        q = self.critic.q(state, self.scaled(batch.action).clamp_(-1, 1), self.mu(state))
+        action = self.scaled(batch.action).clamp_(-1, 1)
+        q = self.critic.q(state, action, self.mu(state), self.hparams.noise_scale)
         loss = F.mse_loss(q, self.td_target(batch))
         self.track("loss/td", loss)
         return loss
 
     def td_target(self, batch: Batch) -> Tensor:
-        """V is the top of a parabola that no sample touches, so it errs high, and bootstrapping
-        compounds that. The ceiling keeps it to what the rewards could add up to."""
+        """The ceiling keeps V to what the rewards could add up to, even far from the data."""
         value = self.critic_target.value(self.scaler(batch.next_obs)).minimum(self.units.ceiling)
         return value.mul_(batch.discount).addcmul_(batch.reward, self.units.factor)
 

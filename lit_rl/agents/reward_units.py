@@ -18,7 +18,7 @@ class Tally(NamedTuple):
     """All that the units need to know of some transitions."""
 
     squares: float = 0.0
-    count: int = 0  # of rewards other than zero, so that a rare one is not blown up
+    paid: int = 0  # rewards other than zero, so that a rare one is not blown up
     best_on_the_way: float = -math.inf  # for one step
     best_at_the_end: float = -math.inf  # for a whole transition that ends in a terminal
 
@@ -35,7 +35,8 @@ class Tally(NamedTuple):
 class RewardUnits(nn.Module):
     """Its numbers are buffers, so that they travel with the values that were learned in them."""
 
-    factor: Tensor  # multiplies rewards; 0 until there has been one to go by
+    factor: Tensor  # multiplies rewards
+    known: Tensor  # whether there has been a reward to go by
     ceiling: Tensor  # the highest value that the rewards so far allow, times the factor
     records: Tensor  # the best on the way, and at the end
 
@@ -43,7 +44,8 @@ class RewardUnits(nn.Module):
         super().__init__()
         self.gamma, self.fixed = gamma, fixed
         self.logged = Tally()  # of an operator's log, which counts beside replay
-        self.register_buffer("factor", torch.tensor(float(fixed or 0)))
+        self.register_buffer("factor", torch.tensor(float(fixed or 1)))
+        self.register_buffer("known", torch.tensor(bool(fixed)))
         self.register_buffer("ceiling", torch.tensor(math.inf))
         self.register_buffer("records", torch.full((2,), -math.inf))
         self.register_load_state_dict_post_hook(RewardUnits._read_buffers)
@@ -51,9 +53,8 @@ class RewardUnits(nn.Module):
 
     def _read_buffers(self, _: Any = None) -> None:
         """Copies for the checks of every step, which must not wait for a device."""
-        factor, best = float(self.factor), float(self.records.max())
-        self.unit = 1 / (factor or 1)
-        widest = math.inf if self.fixed else SURPRISE * self.unit if factor else 0.0
+        self.unit, best = 1 / float(self.factor), float(self.records.max())
+        widest = math.inf if self.fixed else SURPRISE * self.unit if self.known else 0.0
         self._usual = -widest, min(widest, max(best * 0.99, best * 1.01))
 
     def start_anew(self) -> float:
@@ -67,20 +68,21 @@ class RewardUnits(nn.Module):
     def fit(self, tallies: list[Tally]) -> float:
         """Returns what the values learned so far must be multiplied by, to mean the same."""
         squares, counts, *bests = zip(self.logged, *tallies, strict=True)
-        before = float(self.factor)
+        before = float(self.factor * self.known)
         if self.fixed:
             self.factor.fill_(self.fixed)
         elif sum(squares):
             wanted = math.sqrt(sum(counts) / sum(squares))
             if not before / SLACK < wanted < before * SLACK:
                 self.factor.fill_(wanted)
+        self.known |= bool(self.fixed or sum(squares))
         factor = float(self.factor)
         self.records.clamp_(min=self.records.new_tensor([max(best) for best in bests]))
         on_the_way, at_the_end = self.records.tolist()
         # Any way through an episode is worth something between going on for ever and ending now.
         for_ever = on_the_way / (1 - self.gamma) if self.gamma < 1 else math.inf
         highest = max(for_ever, at_the_end)
-        self.ceiling.fill_(highest * factor if factor and highest > -math.inf else math.inf)
+        self.ceiling.fill_(highest * factor if self.known and highest > -math.inf else math.inf)
         self._read_buffers()
         return factor / before if before else 1.0
 

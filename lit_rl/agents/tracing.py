@@ -101,7 +101,8 @@ class Tracer:
             return None
         if (key := (network, obs.shape)) not in self.explorers:
             self.wanted = network, obs
-            if self.agent.envs.restorable:  # a machine gets its action first
+            # A machine gets its action first, but not from a run whose compiler may be missing.
+            if self.agent.envs.restorable or self.compiles:
                 self._trace_wanted(network, obs)
         return self.explorers.get(key)
 

@@ -58,7 +58,8 @@ class Machine(Envs):
 
     def _start(self, job: Callable[[], Any]) -> Future:
         """Returns once the job is under way, so that an action leaves before any update begins."""
-        self._jobs.put((answer := Future(), job))
+        answer: Future = Future()
+        self._jobs.put((answer, job))
         guarded(self._taken.get)
         return answer
 

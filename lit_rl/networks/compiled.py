@@ -60,6 +60,7 @@ def _build(graph: fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
     from torch._inductor import aoti_compile_and_package
 
     logger.warning("Compiling, once for this machine and network. It takes up to a minute.")
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it misses CUDA
     with (
         warnings.catch_warnings(action="ignore"),
         torch.no_grad(),

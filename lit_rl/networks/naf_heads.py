@@ -1,4 +1,4 @@
-"""The parts of NAF's Q(s, a) = V(s) − ½ (a − μ(s))ᵀ P(s) (a − μ(s)), on scaled observations."""
+"""The parts of NAF's Q(s, a), a parabola with its top at μ(s), on scaled observations."""
 
 import math
 from collections.abc import Sequence
@@ -56,11 +56,11 @@ class Critic(MLP):
             part[diagonal.stop :] *= math.sqrt(factor)
         self._last[1][diagonal] += math.log(factor) / 2
 
-    def q(self, state: Tensor, action: Tensor, mu: Tensor) -> Tensor:
-        """Q(s, a), where the action's limits are ±1.
+    def q(self, state: Tensor, action: Tensor, mu: Tensor, spread: float = 0.0) -> Tensor:
+        """Q(s, a), where the action's limits are ±1, and V is Q's mean over μ ± `spread`.
 
-        μ may lie past a limit, which is how a parabola says "the more the better". V is then the
-        value at the limit, so that targets never count on an action that cannot be taken.
+        μ may lie past a limit, which is how a parabola says "the more the better". V then goes by
+        the limit, so that targets never count on an action that cannot be taken.
         """
         value, diagonal, below = self.float32_outputs(state).split_with_sizes(self.widths, 1)
         diagonal = F.softplus(diagonal.clamp(min=LEAST_DIAGONAL))
@@ -72,7 +72,14 @@ class Critic(MLP):
             rest = below * offset.index_select(1, self.rows)
             return (diagonal * offset).index_add(1, self.columns, rest)
 
-        # |Lᵀ(a − μ)|² − |Lᵀ(best − μ)|², as the product of their difference and their sum.
         best = mu.detach().clamp(-1, 1)
-        shortfall = stretch(action - best) * stretch((action + best).sub(mu, alpha=2))
-        return value.squeeze(1).sub(shortfall.sum(1), alpha=0.5)
+        low = (best - spread).clamp_(min=-1)
+        reach = (best + spread).clamp_(max=1).sub_(low).mul_(0.5)
+        middle = low.add_(reach)
+        # |Lᵀ(a − μ)|² − |Lᵀ(middle − μ)|², as the product of their difference and their sum.
+        shortfall = stretch(action - middle) * stretch((action + middle).sub(mu, alpha=2))
+        scatter = (diagonal * reach).square()
+        if self.widths[2]:
+            rest = (below * reach.index_select(1, self.rows)).square()
+            scatter = scatter.index_add(1, self.columns, rest)
+        return value.squeeze(1).sub((shortfall - scatter).sum(1), alpha=0.5)

@@ -43,7 +43,7 @@ class QNetwork(nn.Module):
     def rescale(self, factor: float) -> None:
         """From now on give `factor * Q`."""
         for part in self.last.parameters():
-            part *= factor
+            part.mul_(factor)
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.head(self.encode(obs))

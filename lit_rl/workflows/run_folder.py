@@ -23,18 +23,20 @@ def run_lock(folder: Path) -> BaseFileLock:
 
 def run_status(folder: Path) -> str:
     """finished, failed, interrupted, running (which a killed run also says) or not started."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        summary = json.loads((folder / "summary.json").read_text())
-        if "lit-rl" in summary["versions"]:
-            return summary["status"]
-    return "not started"
+    return _summary(folder).get("status", "not started")
 
 
 def run_holding(checkpoint: Path) -> Path | None:
     """The run folder that a checkpoint lies in, if it lies in one."""
     folder = Path(os.path.normpath(checkpoint / "../.."))
     inside = checkpoint.absolute().parent.name == "checkpoints"
-    return folder if inside and run_status(folder) != "not started" else None
+    return folder if inside and "lit-rl" in _summary(folder).get("versions", ()) else None
+
+
+def _summary(folder: Path) -> dict[str, Any]:
+    with suppress(FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads((folder / "summary.json").read_text()))
+    return {}
 
 
 def contents(folder: Path) -> list[str]:

@@ -38,6 +38,23 @@ def test_with_mu_past_a_limit_the_value_is_that_at_the_limit():
     assert q.tolist() == pytest.approx([5, 5 - (3**2 - 2**2) / 2])
 
 
+@pytest.mark.parametrize("mu", [[0.0, 0.0], [0.75, -3.0]])
+def test_the_value_is_the_mean_of_q_over_the_noise(mu):
+    critic = constant(Critic([1, 4], 2, False), [5, softplus_of(1), softplus_of(3), 2])
+    mu = torch.tensor([mu] * 4)
+    noise = 0.5 * torch.tensor([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    q = critic.q(torch.zeros(4, 1), (mu.clamp(-1, 1) + noise).clamp(-1, 1), mu, 0.5)
+    assert q.mean().item() == pytest.approx(5)
+    assert q.std() > 0.5
+
+
+def test_values_are_float32_under_mixed_precision():
+    critic = constant(Critic([1, 4], 1, False), [2049.0, 0.0])
+    state = torch.zeros(1, 1)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert critic.value(state).item() == critic.q(state, state, state).item() == 2049
+
+
 def test_a_very_negative_raw_diagonal_is_still_positive():
     critic = constant(Critic([1, 4], 1, False), [0.0, -200.0])
     assert critic.q(torch.zeros(1, 1), torch.ones(1, 1), torch.zeros(1, 1)).item() < 0

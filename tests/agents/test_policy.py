@@ -52,6 +52,18 @@ def test_the_live_the_reloaded_and_the_exported_policy_agree(kind):
         assert set(live) <= set(metadata["actions"]) == {0, 2, 3}
 
 
+@pytest.mark.parametrize(("kind", "readings"), [("naf", 3), ("vector", 4)])
+def test_an_exported_policy_says_which_readings_are_not_valid(kind, readings):
+    trained(kind)
+    export("agent.ckpt", "policy.onnx")
+    obs = np.zeros((5, readings), np.float32)
+    obs[:, 1] = 0.1, np.nan, np.inf, -np.inf, 3e38
+    session = onnxruntime.InferenceSession("policy.onnx")
+    action, valid = session.run(["action", "valid"], {"observation": obs})
+    assert valid.tolist() == [True, False, False, False, False]
+    assert (abs(action) <= 2).all()
+
+
 @pytest.mark.parametrize(
     ("observation", "message"),
     [
@@ -89,8 +101,8 @@ def test_a_bad_checkpoint_is_refused_by_name(damage):
         "foreign": lambda: torch.save({"state_dict": {}}, bad),
         "pickle": lambda: bad.write_bytes(pickle.dumps(Trap())),
         "zipped pickle": lambda: torch.save({"lit_rl_format": 1, "agent": Trap()}, bad),
-        "newer": lambda: torch.save(torch.load(whole) | {"lit_rl_format": 2}, bad),
+        "newer": lambda: torch.save(torch.load(whole) | {"lit_rl_format": 99}, bad),
     }[damage]()
-    with pytest.raises(UserError, match=r"bad\.ckpt (is|has format version 2)"):
+    with pytest.raises(UserError, match=r"bad\.ckpt (is|has format version 99)"):
         load_policy(bad)
     assert not Path("sprung").exists()

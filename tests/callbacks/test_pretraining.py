@@ -13,7 +13,7 @@ from lit_rl.callbacks.phases import Clone, OfflineQ
 from lit_rl.callbacks.pretraining import Pretraining
 from lit_rl.errors import UserError
 from lit_rl.workflows.evaluate import evaluate, evaluate_on_log
-from tests.driving import MACHINE, curves, fit, moved, rows, saved, train
+from tests.driving import MACHINE, curves, fit, moved, refusal, rows, saved, train
 from tests.toys import Machine
 
 MU, CRITIC = {"mu", "mu_target"}, {"critic", "critic_target"}
@@ -108,6 +108,33 @@ def test_an_offline_policy_goes_online_unchanged_and_under_method_e(offline_run)
     assert saved(run)["callbacks"]["Pretraining"]["plan"][0] == "E"
 
 
+def test_the_users_keys_win_over_those_of_the_run_it_starts_from(offline_run):
+    run = fit(
+        f"{MACHINE} --init_from {offline_run} --pretrain.updates 7 --pretrain.records 500 "
+        "--stop.steps 1"
+    )
+    assert saved(run)["training"]["updates"] == 7 + 7
+    assert saved(run)["history"]["log"][1] == 500
+
+
+def test_an_automatic_reward_scale_is_fitted_again_to_the_next_runs_rewards(offline_run):
+    run = fit(
+        f"--init_from {offline_run} --pretrain.method none --env.id tests.toys:Machine-v0 "
+        "--stop.steps 1010"
+    )
+    assert saved(run)["hyper_parameters"]["reward_scale"] is None
+    logged, live = (saved(own)["state_dict"]["units.factor"] for own in (offline_run, run))
+    assert logged == pytest.approx(3**0.5 / 0.1, rel=0.05)  # rewards are even from −0.1 to 0
+    assert live == pytest.approx(1 / 0.3, rel=0.1)  # they are the noise
+
+
+def test_a_policy_is_not_started_from_with_other_scaling(capsys):
+    image = "--model DQN --env.id tests.toys:Match-v0 --env.kwargs.image true --stop.steps 1"
+    run = fit(f"{image} --model.subtract_background true")
+    said = refusal(capsys, f"fit --init_from {run} --model.subtract_background false {image}")
+    assert "model.subtract_background is False, but must be True" in said
+
+
 def test_a_log_without_rewards_is_cloned_and_can_then_go_online(half_log):
     pl.read_csv(half_log).drop("reward").write_csv("plain.csv")
     run = fit("--config naf_offline --pretrain.log plain.csv --pretrain.updates 500")
@@ -124,13 +151,16 @@ def test_method_e_improves_on_a_weak_operator(half_log):
     ).write_csv("weak.csv")
     run = fit(
         f"{MACHINE} --pretrain.log weak.csv --pretrain.updates 300 --model.gamma 0.5 "
-        "--pretrain.settling_steps 500 --stop.steps 2500 --evaluation.every 2500"
+        "--pretrain.settling_steps 500 --stop.steps 2500 --evaluation.every 2500 "
+        "--env.simulated true"
     )
     handover, last = (row["mean_return"] for row in rows(run, "evaluations"))
     assert handover == pytest.approx(-2, abs=0.2)  # the operator's own level
     assert last > -0.8
     # Started again from there, it is not dragged back to the operator.
-    again = fit(f"{MACHINE} --init_from {run} --stop.steps 800 --evaluation.every 800")
+    again = fit(
+        f"{MACHINE} --init_from {run} --stop.steps 800 --evaluation.every 800 --env.simulated true"
+    )
     assert min(row["mean_return"] for row in rows(again, "evaluations")) > -0.8
 
 

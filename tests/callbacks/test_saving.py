@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing import plugin_event_accumulator
+from torch.utils.tensorboard import SummaryWriter
 
-from lit_rl import load_policy
+from lit_rl import DQN, load_policy
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
 from lit_rl.experience.rollouts import Played
@@ -135,10 +137,42 @@ def test_a_failed_save_shows_and_spares_the_earlier_checkpoint():
 def test_best_is_the_highest_evaluation_and_holds_no_replay(monkeypatch):
     scores = iter([1, 9, 2])
     monkeypatch.setattr("lit_rl.callbacks.evaluation.play", lambda *_: [Played(next(scores), [])])
-    run = fit(f"{MACHINE} --evaluation.every 10 --stop.steps 30")
+    run = fit(f"{MACHINE} --env.simulated true --evaluation.every 10 --stop.steps 30")
     assert [tuple(row.values()) for row in rows(run, "evaluations")] == [(10, 1), (20, 9), (30, 2)]
     assert saved(run, "best")["steps"] == 20
     assert "training" not in saved(run, "best")
+
+
+def test_best_goes_on_changing_when_evaluations_are_turned_off(monkeypatch):
+    monkeypatch.setattr("lit_rl.callbacks.evaluation.play", lambda *_: [Played(9, [])])
+    run = fit(f"{MACHINE} --env.simulated true --evaluation.every 10 --stop.steps 10")
+    fit(f"--ckpt_path {run} --evaluation.every 0 --stop.steps 300")
+    assert saved(run, "best")["steps"] >= 200
+    assert saved(run, "best_evaluated_10")["steps"] == 10
+
+
+def test_tensorboard_drops_what_came_after_the_checkpoint():
+    run = fit(f"{MACHINE} --stop.steps 20")
+    with SummaryWriter(run) as writer:  # as a run does that goes on, and is then killed
+        writer.add_scalar("episode/return", 99, 30)
+    fit(f"--ckpt_path {run} --stop.steps 30")
+    events = plugin_event_accumulator.EventAccumulator(str(run), {"tensors": 0}).Reload()
+    assert [event.step for event in events.Tensors("episode/return")] == [10, 20, 30]
+
+
+class Scheduled(DQN):
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 10, 0.5)]
+
+
+def test_a_scheduler_is_stepped_and_resumes():
+    run = fit(
+        f"--model {__name__}.Scheduled --env.id CartPole-v1 --model.learning_starts 10 "
+        "--stop.steps 25"
+    )
+    fit(f"--ckpt_path {run} --stop.steps 42")
+    assert saved(run)["optimizer_states"][0]["param_groups"][0]["lr"] == 0.001 / 2**3
 
 
 def test_without_evaluations_best_goes_by_the_last_twenty_episodes():

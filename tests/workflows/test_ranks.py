@@ -8,7 +8,9 @@ import pytest
 import torch
 from lightning import Callback
 
+from lit_rl import DQN, EnvConfig
 from lit_rl.workflows.evaluate import evaluate
+from lit_rl.workflows.hardware import choose_devices
 from tests.callbacks.test_saving import assert_same_run, wait_for_episodes
 from tests.driving import MACHINE, finish, fit, moved, rows, saved, start
 
@@ -23,6 +25,17 @@ class DumpEachRank(Callback):
         torch.save(
             {"weights": agent.state_dict(), "replay": replay}, f"rank{trainer.global_rank}.pt"
         )
+
+
+class StrictAsNccl(Callback):
+    def on_train_start(self, trainer, agent):
+        broadcast = torch.distributed.broadcast
+
+        def strict(tensor, *args, **kwargs):
+            assert tensor.is_contiguous()
+            return broadcast(tensor, *args, **kwargs)
+
+        torch.distributed.broadcast = strict
 
 
 def assert_equal_weights_from_different_experience():
@@ -54,6 +67,35 @@ def test_returns_are_averaged_over_episodes_and_not_over_ranks():
     )
     assert json.loads(out)["mean_return"] == 4
     assert [row["return"] for row in rows(Path(json.loads(out)["folder"]))] == [1, 3, 8]
+
+
+def test_naf_goes_on_while_one_rank_has_seen_no_reward():
+    rare = "--env.id tests.toys:RareByRank-v0 --model.learning_starts 20 --stop.steps 200"
+    finish(start(f"fit --model NAF {rare} {DDP} {DUMP} --folder run"))
+    assert_equal_weights_from_different_experience()
+    assert saved(Path("run"))["state_dict"]["units.factor"].item() == pytest.approx(1 / 50)
+
+
+def test_only_contiguous_buffers_are_broadcast():
+    """Gloo takes any, and NCCL does not. The pixels' scaling is laid out channels-last."""
+    strict = "--trainer.callbacks+=tests.workflows.test_ranks.StrictAsNccl"
+    small = "--env.num_envs 1 --model.learning_starts 20 --stop.steps 64 --model.replay_size 100"
+    finish(start(f"fit --config dqn_pong {small} --model.hidden [8] {DDP} {strict} --folder run"))
+    assert saved(Path("run"))["training"]["updates"] == 11
+
+
+@pytest.mark.parametrize(
+    ("cuda", "mps", "devices", "chosen"),
+    [(True, False, [0], "cuda"), (True, False, "0,1", "cuda"), (False, True, "auto", "mps")],
+)
+def test_a_gpu_is_chosen_when_it_is_named_or_pays(cuda, mps, devices, chosen, monkeypatch):
+    agent = DQN(EnvConfig("tests.toys:Match-v0", {"image": devices == "auto"}))
+    agent.connect()
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert (
+        choose_devices(agent, {"accelerator": "auto", "devices": devices})["accelerator"] == chosen
+    )
 
 
 def test_sigterm_to_one_rank_saves_and_stops_both():

@@ -36,6 +36,15 @@ def test_scores_and_differences():
     assert "evaluation" not in far
 
 
+def test_one_seed_gives_no_interval():
+    write_run("a", 0, [1, 3])
+    write_run("b", 0, [5, 7])
+    result = report("runs")
+    assert not [key for row in result.results for key in row if key.endswith(("low", "high"))]
+    assert result.results[1]["difference"] == 4
+    assert "[2, 2]" not in Path(result.page).read_text()
+
+
 def test_the_last_evaluation_of_each_run_counts():
     for seed, last in enumerate([10, 30]):
         write_run("a", seed, [0])

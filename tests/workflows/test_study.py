@@ -9,6 +9,7 @@ import pytest
 from lit_rl.errors import UserError
 from lit_rl.workflows.config_files import CONFIGS
 from lit_rl.workflows.settings import Settings
+from lit_rl.workflows.studies import processes
 from lit_rl.workflows.studies.jobs import make_job
 from lit_rl.workflows.studies.plan import read_plan
 from lit_rl.workflows.study import study
@@ -64,6 +65,25 @@ def test_a_changed_config_or_log_is_another_run(half_log):
     assert folder("stop:\n  steps: 1  # a comment", half_log) == same
     assert folder("stop: {steps: 2}", half_log) != same
     assert folder("stop: {steps: 1}", "other.csv") != same
+
+
+def test_a_study_runs_again_when_the_users_code_has_changed():
+    Path("s.yaml").write_text(
+        "{set: {model: mine.Mine, env.id: CartPole-v1, stop.steps: 30}, seeds: 1}"
+    )
+    Path("mine.py").write_text("import lit_rl, helper\nclass Mine(lit_rl.DQN): pass")
+    skipped = []
+    for helper in ("RATE = 1", "RATE = 1", "RATE = 20"):
+        Path("helper.py").write_text(helper)
+        result = json.loads(finish(start("study --config s.yaml --out out --json"))[0])
+        skipped.append(result["skipped"])
+    assert skipped == [0, 1, 0]
+
+
+def test_each_worker_has_another_gpu_first(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,5,7")
+    processes.take_turn_on_gpus(place=4, gpus=3)
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "5,7,2"
 
 
 @pytest.mark.parametrize(
