@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import IterableDataset
 
 from lit_rl.envs.failures import explain
-from lit_rl.errors import Interruption
+from lit_rl.errors import Interruption, UserError
 from lit_rl.experience.collector import Collector, Episode
 from lit_rl.replay.batch import Batch
 
@@ -119,6 +119,8 @@ class ExperienceStream(IterableDataset):
             collector.send(*self.actor.explore(collector.observe()))
         except Interruption as failure:
             burst.failure = failure
+        except UserError as error:
+            burst.failure = Interruption(str(error))
         except Exception as error:  # the environment's own come as an Interruption
             burst.failure = Interruption(explain(f"The agent {type(self.actor).__name__}", error))
 

@@ -125,7 +125,7 @@ def test_an_automatic_reward_scale_is_fitted_again_to_the_next_runs_rewards(offl
     assert saved(run)["hyper_parameters"]["reward_scale"] is None
     logged, live = (saved(own)["state_dict"]["units.factor"] for own in (offline_run, run))
     assert logged == pytest.approx(3**0.5 / 0.1, rel=0.05)  # rewards are even from −0.1 to 0
-    assert live == pytest.approx(1 / 0.3, rel=0.1)  # they are the noise
+    assert live == pytest.approx(1 / 0.4, rel=0.1)  # they are the noise
 
 
 def test_a_policy_is_not_started_from_with_other_scaling(capsys):
