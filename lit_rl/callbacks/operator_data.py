@@ -13,6 +13,7 @@ ROUNDING = 1e-4  # of an action's range
 
 def interface_of(log: OperatorLog) -> Interface:
     """With no environment, the limits are the log's own, or else those its actions reach."""
+    log.require_continuous("NAF")
     low = log.actions.min(0) if log.action_low is None else log.action_low
     high = log.actions.max(0) if log.action_high is None else log.action_high
     interface = Interface(
@@ -31,6 +32,7 @@ def with_names(interface: Interface, log: OperatorLog) -> Interface:
 
 
 def check_columns(log: OperatorLog, interface: Interface, owner: str) -> None:
+    log.require_continuous(owner)
     for kind, logged, count, names in (
         (
             "observation",

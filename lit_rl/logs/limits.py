@@ -7,7 +7,7 @@ MAX_VALUES = 2**31  # rows times columns: 8 GiB as float32
 MAX_COLUMNS = 4096
 MAX_SHEET_BYTES = 2**30  # an xlsx file, unpacked
 MAX_SPEC_BYTES = 2**16
-MAX_REWARD_CHARACTERS = 1000
+MAX_FORMULA_CHARACTERS = 1000
 MAX_HISTORY = 100
 
 

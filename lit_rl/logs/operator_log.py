@@ -1,12 +1,14 @@
 """An operator's log as transitions."""
 
 import hashlib
+import math
 from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from lit_rl.errors import UserError
+from lit_rl.logs.limits import refuse_above
 from lit_rl.logs.recognition.fingerprint import (
     Fingerprint,
     covered_rows,
@@ -15,7 +17,7 @@ from lit_rl.logs.recognition.fingerprint import (
     take_fingerprint,
 )
 from lit_rl.logs.recognition.landmarks import rows_passing, take_landmarks
-from lit_rl.logs.rows import Columns, Rows
+from lit_rl.logs.rows import Columns, Rows, as_float32
 from lit_rl.memory import require_memory
 
 DIGEST_PREFIX = "v2-"  # up to 0.3.0 a digest had none, and covered less
@@ -37,6 +39,7 @@ class OperatorLog:
             for age in range(rows.history)
             for name in rows.observations
         ]
+        self.action_values = rows.action_values  # by name, for the actions that are discrete
         self.action_low: np.ndarray | None = None
         self.action_high: np.ndarray | None = None
         if rows.limits:
@@ -58,6 +61,29 @@ class OperatorLog:
     @cached_property
     def actions(self) -> np.ndarray:
         return _gather(self.rows.actions, self.index)
+
+    @cached_property
+    def choices(self) -> np.ndarray | None:
+        """Where all actions are discrete, the number of each transition's combination of them.
+
+        The last action counts fastest. It is -1 where an action is none of its values.
+        """
+        if len(self.action_values) < len(self.action_names):
+            return None
+        refuse_above(
+            2**62,
+            math.prod(map(len, self.action_values.values())),
+            "combinations of actions",
+            self.source,
+        )
+        choices = np.zeros(len(self), np.int64)
+        for taken, values in zip(self.actions.T, self.action_values.values(), strict=True):
+            order = np.argsort(listed := as_float32(values))
+            place = order[np.searchsorted(listed[order][:-1], taken)]
+            choices = np.where(
+                (choices < 0) | (listed[place] != taken), -1, choices * len(values) + place
+            )
+        return choices
 
     @cached_property
     def rewards(self) -> np.ndarray | None:
@@ -100,6 +126,13 @@ class OperatorLog:
             f"{self.source}: a log of {len(self):,} states of {width:,} values",
             "Lower `history:`, or use fewer columns." if history > 1 else "Use a smaller log.",
         )
+
+    def require_continuous(self, who: str) -> None:
+        for name in self.action_values:
+            raise UserError(
+                f'{self.source}: the action "{name}" is discrete, and {who} needs continuous ones. '
+                "If it can take the values between, give it a range in a spec."
+            )
 
     def episode_returns(self) -> np.ndarray:
         """The sum of all logged rewards of each episode that has a transition here."""
@@ -149,7 +182,7 @@ class OperatorLog:
         """Changes if anything changes that training reads, and not if the file only moves."""
         rows = self.rows
         names = self.observation_names, self.action_names, rows.limits, len(self)
-        digest = hashlib.sha256(repr(names).encode())
+        digest = hashlib.sha256(repr((*names, *self.action_values.items())).encode())
         digest.update(self.episode_returns().data)
         digest.update(np.r_[self.episode, self.index - self.index[:1]].data)
         for start in range(0, len(self), 2**12):  # by parts, so that no large array is kept
@@ -164,10 +197,17 @@ class OperatorLog:
         """Whether this is the log that gave `stored`, in this release or an earlier one."""
         if stored.startswith(DIGEST_PREFIX):
             return stored == self.digest()
-        digest = hashlib.sha256()
-        for column in (self.observations, self.actions, self.rewards, self.terminated):
-            digest.update(b"" if column is None else column.data)
-        return stored == digest.hexdigest()
+
+        def fits(rewards: np.ndarray | None) -> bool:
+            digest = hashlib.sha256()
+            for column in (self.observations, self.actions, rewards, self.terminated):
+                digest.update(b"" if column is None else column.data)
+            return stored == digest.hexdigest()
+
+        if fits(self.rewards):
+            return True
+        rounded = self.rows.rewards_from_float32 and self.rows.rewards_from_float32()
+        return rounded is not None and fits(rounded[self.index])
 
     def unseen(self, fingerprints: list[Fingerprint]) -> OperatorLog:
         """The transitions that none of the fingerprints covers."""

@@ -10,7 +10,8 @@ from lit_rl.logs.formats.npz import read_npz
 from lit_rl.logs.formats.plain import read_plain
 from lit_rl.logs.operator_log import OperatorLog
 from lit_rl.logs.rows import Rows
-from lit_rl.logs.spec.keys import read_spec
+from lit_rl.logs.spec.proposal import propose_spec
+from lit_rl.logs.spec.spec import read_spec
 from lit_rl.logs.spec.steps import read_raw
 from lit_rl.logs.transitions import find_transitions
 
@@ -24,9 +25,11 @@ def read_log(path: str | Path) -> OperatorLog:
     index, dropped = find_transitions(rows)
     if not len(index):
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dropped.items())
+        keys = "In a spec, see `hold:` for blanks, and `gap:`, `period:` or `time_unit:` for steps."
         raise UserError(
             f"{path} has no transition, which takes complete rows one after another in an "
             f"episode. Episodes: {rows.starts.sum():,}. Rows dropped: {reasons}."
+            + "\n".join(["", *rows.warnings[:3], *[keys] * bool(rows.time)])
         )
     log = OperatorLog(rows, index)
     if rows.history > 1:
@@ -39,10 +42,7 @@ def _read_rows(path: Path) -> Rows:
         if folder := find_minari(path):
             return read_minari(folder, str(path))
         if path.is_dir():
-            raise UserError(
-                f"{path} is a folder, and not a Minari dataset. Name one file, or write a spec "
-                f"with `files: {path.name}/*.csv`."
-            )
+            raise propose_spec(path, "is a folder, and not a Minari dataset")
         raise UserError(f"There is no file {path}, and no local Minari dataset with that id.")
     suffix = path.suffix.lower()
     if suffix in (".yaml", ".yml"):

@@ -10,6 +10,8 @@ import numpy as np
 Columns = dict[str, np.ndarray]
 Limits = dict[str, tuple[float, float]]
 
+OUTAGE = np.inf  # a value that is declared missing. A blank is NaN, and only a blank is ever held
+
 
 @dataclass
 class Rows:
@@ -24,13 +26,17 @@ class Rows:
     locate: Callable[[int], str]  # a row's place in the user's file
     next_observations: Columns | None = None  # None: they are in the next row
     files: list[Path] = field(default_factory=list)  # all that was read
-    time: np.ndarray | None = None  # in seconds, where the unit is known
+    time: Callable[[int], str] | None = None  # a row's time, in words
     limits: Limits | None = None
+    action_values: dict[str, list[float]] = field(default_factory=dict)  # of discrete actions
+    wanted: np.ndarray | bool = True  # False on the rows that a spec's filter leaves out
+    rewards_from_float32: Callable[[], np.ndarray | None] | None = (
+        None  # as stored digests had them
+    )
     history: int = 1
     repeated: int = 0  # rows that resampling added
     removed: Counter[str] = field(default_factory=Counter)  # rows the reader left out, by reason
     warnings: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)  # what must stop training
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -54,7 +60,7 @@ def numbered(prefix: str, array: np.ndarray) -> Columns:
     return {f"{prefix}_{i}": column for i, column in enumerate(flat.T)}
 
 
-def as_float32(array: np.ndarray) -> np.ndarray:
+def as_float32(array: np.ndarray | list[float]) -> np.ndarray:
     with np.errstate(over="ignore"):  # too large becomes infinite, and so missing
         return np.asarray(array, dtype=np.float32)
 
@@ -74,15 +80,22 @@ def latest(marked: np.ndarray) -> np.ndarray:
     return np.maximum.accumulate(np.arange(len(marked), dtype=np.int32) * marked)
 
 
-def outside_limits(actions: Columns, limits: Limits, locate: Callable[[int], str]) -> list[str]:
+def outside_limits(rows: Rows) -> list[str]:
     faults = []
-    for name, (low, high) in limits.items():
-        values = actions[name]
-        outside = np.flatnonzero(((values < low) | (values > high)) & np.isfinite(values))
-        if len(outside):
-            others = f" (and {len(outside) - 1:,} more)" if len(outside) > 1 else ""
+    for name, (low, high) in (rows.limits or {}).items():
+        values = rows.actions[name]
+        if allowed := rows.action_values.get(name):
+            wrong = ~np.isin(values, as_float32(allowed))
+            rule = "none of " + ", ".join(f"{x:g}" for x in allowed)
+        else:
+            wrong, rule = (values < low) | (values > high), f"outside {low:g} to {high:g}"
+        if len(outside := np.flatnonzero(wrong & np.isfinite(values) & rows.wanted)):
+            if more := np.count_nonzero(changes(values)[outside[1:]]):  # one held value is one
+                rule += f" (and {more:,} more)"
             faults.append(
-                f'{locate(outside[0])}, column "{name}": {values[outside[0]]!s}'.removesuffix(".0")
-                + f" is outside {low:g} to {high:g}{others}. Fix the cell, or widen actions.{name}."
+                f'{rows.locate(outside[0])}, column "{name}": {values[outside[0]]!s}'.removesuffix(
+                    ".0"
+                )
+                + f" is {rule}. Fix the cell, or widen actions.{name}."
             )
     return faults

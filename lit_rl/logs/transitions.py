@@ -7,6 +7,7 @@ import numpy as np
 from lit_rl.logs.rows import Columns, Rows, after, latest
 
 ALONE = "no complete row beside it"
+UNWANTED = "left out by `only:`"
 
 
 def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
@@ -16,7 +17,8 @@ def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
     next state or as history is not dropped.
     """
     dropped = Counter(rows.removed)
-    blamed = np.zeros(len(rows), bool)
+    blamed = ~np.broadcast_to(rows.wanted, len(rows))
+    dropped[UNWANTED] += int(np.count_nonzero(blamed))
 
     def complete(columns: Columns, needed: np.ndarray | bool = True) -> np.ndarray:
         whole = np.ones(len(rows), bool)
@@ -28,9 +30,11 @@ def find_transitions(rows: Rows) -> tuple[np.ndarray, dict[str, int]]:
                 whole &= ~lacking
         return whole
 
-    observed = complete(rows.observations)
+    observed = complete(rows.observations) & rows.wanted
     if rows.next_observations is None:
         may_start = ~rows.ends | rows.terminated
+        if isinstance(rows.wanted, np.ndarray):
+            may_start[:-1] &= rows.wanted[1:]
         has_next = rows.terminated | np.append(observed[1:], False)
     else:
         may_start = np.ones(len(rows), bool)

@@ -128,6 +128,7 @@ def judge(
     policy: Policy, log: OperatorLog, seen: list[Fingerprint], plot_path: str | Path | None
 ) -> Verdict:
     """Scores `policy` on the part of `log` that is in none of the fingerprints `seen`."""
+    log.require_continuous("the verdict")
     unseen = log.unseen(seen)
     scored = unseen.select(np.isfinite(unseen.previous_actions).all(1))
     base = Verdict(CANNOT_TELL, "", len(log), len(unseen), len(scored))

@@ -4,24 +4,26 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from lit_rl.envs.interface import describe_observations, flatten
+from lit_rl.envs.interface import describe_observations
+from lit_rl.envs.observations import flatten
 from lit_rl.errors import UserError
 from lit_rl.logs import read_log
 
 minari = pytest.importorskip("minari")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 BOX = spaces.Box(-2, 2, (1,))
+MOVES = np.float32([[1], [-1]])
 
 
 @pytest.fixture
 def create(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
-    def create(observation_space, *observations):
+    def create(observation_space, *observations, action_space=BOX, actions=MOVES):
         episodes = [
             minari.data_collector.EpisodeBuffer(
                 observations=each,
-                actions=np.float32([[1], [-1]]),
+                actions=actions,
                 rewards=[1.0, 2.0],
                 terminations=[False, i == 0],
                 truncations=[False, i != 0],
@@ -29,7 +31,7 @@ def create(tmp_path, monkeypatch):
             for i, each in enumerate(observations)
         ]
         minari.create_dataset_from_buffers(
-            "plant/a-v0", episodes, observation_space=observation_space, action_space=BOX
+            "plant/a-v0", episodes, observation_space=observation_space, action_space=action_space
         )
 
     return create
@@ -70,3 +72,16 @@ def test_the_environment_that_a_dataset_names_is_never_made(create, tmp_path):
     file.write_text(json.dumps(metadata))
     with pytest.raises(UserError, match="lacks observation_space or action_space"):
         read_log("plant/a-v0")
+
+
+@pytest.mark.parametrize(
+    ("space", "actions", "choices"),
+    [
+        (spaces.Discrete(3, start=-1), [1, -1], [2, 0]),
+        (spaces.MultiDiscrete([2, 3]), [[1, 2], [0, 1]], [5, 1]),
+        (spaces.MultiBinary(2), [[1, 0], [0, 1]], [2, 1]),
+    ],
+)
+def test_discrete_actions(create, space, actions, choices):
+    create(BOX, np.float32([[0], [1], [2]]), action_space=space, actions=np.array(actions))
+    assert read_log("plant/a-v0").choices.tolist() == choices

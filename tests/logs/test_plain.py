@@ -64,9 +64,16 @@ def test_column_names_as_words(save):
     assert len(read_log(save("Episode,Obs 0,Action 0\n0,1,2\n0,2,3\n"))) == 1
 
 
-def test_a_done_column_is_not_ignored_silently(save):
-    path = save(f"{HEADER},done\n0,1,0,0,0\n0,2,1,0,0\n0,3,0,0,1\n")
-    assert 'rename it "terminated"' in inspect_log(path).problems[0]
+@pytest.mark.parametrize("name", ["done", "Terminal", "dones"])
+def test_other_names_of_flags_and_rewards_are_read(save, steps, name):
+    log = read_log(save(f"{HEADER}s,{name}\n0,1,0,5,0\n0,2,1,6,1\n0,3,0,7,0\n0,4,0,8,0\n"))
+    assert steps(log) == [(1, 2), (2, 2), (3, 4)]
+    assert (log.terminated.tolist(), log.rewards.tolist()) == ([False, True, False], [5, 6, 7])
+
+
+def test_next_states_part_an_episode_that_they_contradict(save):
+    log = read_log(save("episode,obs_0,action_0,next_obs_0\n0,1,0,2\n0,2,0,3\n0,9,0,8\n"))
+    assert log.episode.tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -96,9 +103,10 @@ def test_raw_table_is_shown_a_spec_that_reads_it(save, header):
 
 
 def test_what_is_not_a_log_is_named(tmp_path, save):
+    (tmp_path / "empty").mkdir()
     for path, message in [
         (tmp_path / "absent.csv", "There is no file"),
-        (tmp_path, "is a folder"),
+        (tmp_path / "empty", "is a folder"),
         (save("text", "old.xls"), "Save it as CSV"),
         (save("text", "a.xlsx"), "not an xlsx"),
         (save("text", "a.parquet"), "Cannot read"),

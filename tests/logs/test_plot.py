@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from lit_rl.errors import UserError
+from lit_rl.files import OUR_PICTURE, is_signed
 from lit_rl.logs import inspect_log
 from lit_rl.logs.checks.plot import draw_log
 
@@ -30,6 +31,7 @@ def test_plot_replaces_a_file_only_when_asked_and_an_input_never(save, spec):
         inspect_log(path, str(picture))
     assert f"Plot: {picture}" in str(inspect_log(path, str(picture), overwrite=True))
     assert picture.read_bytes().startswith(b"\x89PNG")
+    assert is_signed(picture, OUR_PICTURE)
     table = save(TABLE, "table.png")
     with pytest.raises(UserError, match="this command reads it"):
         inspect_log(spec(files="table.png"), str(table), overwrite=True)

@@ -160,3 +160,22 @@ def test_a_log_too_large_for_the_memory_is_refused(raw, monkeypatch, keys, messa
     assert len(raw(timed(*range(2000)), time="t")) == 1999
     with pytest.raises(UserError, match=message):
         raw(time="t", hold="temp", **keys)
+
+
+@pytest.mark.parametrize(
+    ("cell", "keys"),
+    [
+        ("Comm Fail", {"missing": "[comm fail]"}),
+        ("N/A", {"missing": "[n/a]"}),
+        ("NaN", {"missing": "[NaN]"}),
+        ("-999", {"missing": "[-999]"}),
+        ("9999", {"valid": "{temp: [0, 99]}"}),
+    ],
+)
+def test_a_blank_is_held_and_a_declared_outage_is_not(raw, steps, cell, keys):
+    table = f"temp,heater\n1,0\n,0\n{cell},0\n,0\n5,0\n6,0\n"
+    assert steps(raw(table, hold="temp", **keys)) == [(1, 1), (5, 6)]
+
+
+def test_a_mark_may_have_a_decimal_comma(raw, steps):
+    assert steps(raw("temp;heater\n1,5;0\n2;0\n-99,9;0\n4;0\n", missing='["-99,9"]')) == [(1.5, 2)]

@@ -1,6 +1,8 @@
 """Files as people save them give the same log as a clean one, or a message with the cause."""
 
 import tempfile
+import zipfile
+from compression import bz2, gzip, lzma, zstd
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 
 from lit_rl.errors import UserError
 from lit_rl.logs import inspect_log, read_log
-from lit_rl.logs.tables import sheets
+from lit_rl.logs.tables import text
 
 quick = settings(max_examples=40, derandomize=True, deadline=None, database=None)
 CLEAN = "temp,heater\n-1.5,10\n1234.5,20\n3,30\n"
@@ -47,6 +49,13 @@ def assert_clean(log):
         'note,temp,heater\n"two\nlines, here",-1.5,10\n,1234.5,20\n"a ""b""",3,30\n',
         "temp,heater,note\n-1.5,10\n1234.5,20,it's 'hot' now\n3,30\n",
         "n,temp,heater\n1,-1.5,10\n2,1234.5,20\n3,3,30\nTotal,1236,60\n",
+        "# n temp heater flow\n0 -1.5 10 7\n1 1234.5 20 8 \n2 3 30 9\n",
+        "#\ttemp\theater\n1\t-1.5\t10\n2\t1234.5\t20\n3\t3\t30\n",
+        "temp,heater\n-1.5 m3/h,10%\n1234.5m3/h,20 %\n3 m3/h,30%\n",
+        "temp;heater\n-1,5 °C;10\n1.234,5 °C;20\n3 °C;30\n",
+        "temp,heater\n°C,%\n-1.5,10\n\ufeffTEMP, HEATER\n°C,%\n1234.5,20\n3,30\n",
+        "temp,heater\n-1.5,10\n# door opened\n1234.5,20\n3,30\nEnd of report\n",
+        CLEAN + "4",
     ],
 )
 def test_spelling_does_not_change_the_log(raw, table):
@@ -77,6 +86,14 @@ def test_spec_settles_what_cannot_be_told(save, raw):
         ("Title\n\ntemp,heater\n1,1\n\nwarm,2\n", 'row 6, column "temp": cannot read "warm"'),
         ('temp,heater,note\n1,1,a\n2,2,5" pipe\n3,3,b\n', "row 3.*quotation mark"),
         ("tmep,heater\n1,1\n2,2\n", 'Did you mean "tmep"'),
+        ("temp heater flow\n1 1 1\n  2 2\n3 3 3\n", "row 3: 2 cells for 3 columns"),
+        ("n,temp,heater\n1,1,1\n2,2\n3,3,3\n", "row 3: 2 cells.*`short_rows: pad`"),
+        ('a,temp,heater\n"x\ny",1,\n"1,5",2\n,3,3\n', "row 3: 2 cells"),
+        ("Time (s) temp heater note\n0 1 2 3\n1 2 3 4\n", "row 2: 4 cells for 5.*`columns:`"),
+        ("temp,heater\n1 °C,1\n2 °F,2\n", 'row 3.* the unit "°F", and .*row 2.* the unit "°C"'),
+        ("temp,heater\n1,1\n503 Error,2\n", 'the unit "Error", and .*row 2.* has no unit'),
+        ("temp\theater\n999\t1\n1.000\t2\n", 'whether "1.000".*`decimal:'),
+        ("temp,heater\n" + "999,1\n" * 300 + "1.012,2\n", 'whether "1.012"'),
         ("1,1\n2,2\n", "no header.*`columns:"),
     ],
 )
@@ -95,13 +112,67 @@ def test_a_first_row_with_few_numbers_is_not_taken_for_a_title(raw):
     assert log.actions.tolist() == [[5]]
 
 
+def test_short_rows_are_padded_where_that_is_safe_or_asked_for(raw):
+    table = "temp,heater\n1,5\n2\n3,6\n4,7\n"
+    assert raw(table, hold="heater").actions[:, 0].tolist() == [5, 5, 6]
+    assert raw(table, short_rows="pad").actions[:, 0].tolist() == [5, 6]
+
+
+@pytest.mark.parametrize(
+    ("late", "values"),
+    [("1.012;2,5", [1012, 2.5]), ("1,012;2.5", [1012, 2.5]), ("1,012;0,5", [1.012, 0.5])],
+)
+def test_the_decimal_mark_may_show_late(raw, late, values):
+    log = raw("temp;heater\n" + "999;1\n" * 300 + f"{late}\n1;1\n")
+    assert [log.observations[-1, 0], log.actions[-1, 0]] == pytest.approx(values)
+
+
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_three_decimals_throughout_are_decimals(raw, separator):
+    log = raw("temp,heater\n1.250,10\n2.500,20\n".replace(",", separator))
+    assert log.observations.tolist() == [[1.25]]
+
+
+def test_two_files_with_two_units_are_refused(save, raw):
+    save("temp,heater\n1 bar,1\n2 bar,2\n", "a.csv")
+    save("temp,heater\n15 psi,1\n30 psi,2\n", "b.csv")
+    with pytest.raises(UserError, match=r'b.csv.*"psi".*a.csv.*"bar"'):
+        raw(files="[a.csv, b.csv]")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "packer"), [("gz", gzip), ("bz2", bz2), ("xz", lzma), ("zst", zstd)]
+)
+def test_compressed_table(tmp_path, raw, monkeypatch, suffix, packer):
+    path = tmp_path / f"log.csv.{suffix}"
+    path.write_bytes(packer.compress(CLEAN.encode("utf-16")))
+    assert_clean(raw(files=path.name))
+    with monkeypatch.context() as patch:
+        patch.setattr(text, "MAX_FILE_BYTES", 20)
+        with pytest.raises(UserError, match="unpacked, and the limit is 20"):
+            raw(files=path.name)
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UserError, match="is damaged"):
+        raw(files=path.name)
+
+
+def test_zip_must_hold_one_table(tmp_path, raw):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("export/a.csv", CLEAN)
+    assert_clean(raw(files="a.zip"))
+    with zipfile.ZipFile(tmp_path / "a.zip", "a") as archive:
+        archive.writestr("b.csv", CLEAN)
+    with pytest.raises(UserError, match="holds 2 files"):
+        raw(files="a.zip")
+
+
 def test_columns_must_name_every_column(raw):
     with pytest.raises(UserError, match="has 3 columns, and `columns:` names 2"):
         raw("0,1,2\n1,2,3\n", columns="[temp, heater]")
 
 
 def test_blocks_join_up_and_keep_row_numbers(raw, monkeypatch):
-    monkeypatch.setattr(sheets, "BLOCK_CELLS", 12)
+    monkeypatch.setattr(text, "BLOCK_CELLS", 12)
     table = "temp,heater,note\n" + "".join(f'{i},1,"a\nb\nc"\n' for i in range(20))
     assert raw(table).observations[:, 0].tolist() == list(range(19))
     with pytest.raises(UserError, match="row 22,"):
@@ -109,7 +180,7 @@ def test_blocks_join_up_and_keep_row_numbers(raw, monkeypatch):
 
 
 def test_a_late_word_loses_no_row_and_repeats_none(raw, monkeypatch):
-    monkeypatch.setattr(sheets, "BLOCK_CELLS", 3000)
+    monkeypatch.setattr(text, "BLOCK_CELLS", 3000)
     rows = "".join(f"{i},1\n\n" for i in range(200_000))
     log = raw(f"Title\ntemp,heater\n{rows}200000,n/a\n200001,1\n200002,1\n", time="temp")
     np.testing.assert_array_equal(log.observations[:, 0], [*range(200_000), 200_001])
@@ -133,6 +204,13 @@ def test_xlsx_table_is_found_on_any_sheet_below_a_title(tmp_path, raw):
     assert_clean(raw(files="a.xlsx", sheet="One"))
     with pytest.raises(UserError, match='row 10, column "temp"'):
         raw(files="a.xlsx", sheet="Two")
+
+
+def test_words_in_a_workbooks_column_leave_its_numbers_whole(tmp_path, raw):
+    cells = [3.25e-12, 1.012, "1.012", "2,5", "Bad"]
+    write_book(tmp_path / "a.xlsx", Data=[["temp", "heater"], *([cell, 1] for cell in cells)])
+    log = raw(files="a.xlsx", missing="Bad")
+    np.testing.assert_array_equal(log.observations[:, 0], np.float32([3.25e-12, 1.012, 1012]))
 
 
 def test_parquet_with_a_spec(tmp_path, raw):
@@ -159,9 +237,9 @@ def test_any_dialect_gives_the_numbers_written(values, marks, newline, title, qu
     separator, decimal = marks
     rows = [["Episode", "obs_0", "action_0"]]
     rows += [["1", *[f"{value:.2f}".replace(".", decimal)] * 2] for value in values]
-    text = newline.join(separator.join(quote + cell + quote for cell in row) for row in rows)
+    table = newline.join(separator.join(quote + cell + quote for cell in row) for row in rows)
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "log.csv")).write_bytes((title + text).encode())
+        (path := Path(folder, "log.csv")).write_bytes((title + table).encode())
         np.testing.assert_array_equal(read_log(path).actions[:, 0], np.float32(values[:-1]))
 
 

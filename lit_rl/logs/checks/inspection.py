@@ -11,6 +11,7 @@ from lit_rl.files import check_output
 from lit_rl.logs.checks.plot import draw_log, save_png
 from lit_rl.logs.checks.problems import find_problems
 from lit_rl.logs.read import read_log
+from lit_rl.logs.rows import outside_limits
 from lit_rl.logs.transitions import find_transitions
 
 
@@ -91,13 +92,13 @@ def inspect_log(path: str | Path, plot: str | None = None, overwrite: bool = Fal
         min_return=float(returns.min()) if len(returns) else None,
         max_return=float(returns.max()) if len(returns) else None,
         columns=[
-            _column_range(name, role, values)
+            _column_range(name, role, values if rows.wanted is True else values[rows.wanted])
             for role, columns in rows.by_role().items()
             for name, values in columns.items()
         ],
         dropped=find_transitions(rows)[1],
         problems=find_problems(log),
-        trainable=not rows.faults,
+        trainable=not outside_limits(rows),
         plot=plot,
     )
 

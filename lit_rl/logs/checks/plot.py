@@ -1,13 +1,12 @@
 """Drawing a log, which is the quickest way to see a misread."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.files import replacing
+from lit_rl.files import OUR_PICTURE, replacing
 from lit_rl.logs.operator_log import OperatorLog
 from lit_rl.logs.transitions import rows_in_use
 
@@ -19,9 +18,10 @@ PANELS = {"observation": 24, "action": 12, "reward": 1}
 
 
 def save_png(figure: Figure, path: Path) -> None:
+    metadata = dict([OUR_PICTURE.decode().split("\0")])
     try:
         with replacing(path) as unfinished:
-            figure.savefig(unfinished, format="png", dpi=110, metadata={"Software": "lit_rl"})
+            figure.savefig(unfinished, format="png", dpi=110, metadata=metadata)
     except OSError as error:
         raise UserError(f"Cannot write the plot {path}: {error}") from error
 
@@ -55,16 +55,10 @@ def draw_log(log: OperatorLog) -> Figure:
     panels[-1].set(xlim=(0, len(rows)), xlabel="Row" if rows.time is None else "Time")
     if (time := rows.time) is not None:
         panels[-1].xaxis.set_major_formatter(
-            lambda row, _: _label(time[int(np.clip(row, 0, len(time) - 1))])
+            lambda row, _: time(int(np.clip(row, 0, len(rows) - 1))).replace(" ", "\n")
         )
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower right", ncols=2)
     count = sum(map(len, rows.by_role().values()))
     shown = f" ({len(columns)} of {count} columns)" * (len(columns) < count)
     figure.suptitle(log.source + shown, parse_math=False)
     return figure
-
-
-def _label(seconds: float) -> str:
-    if 3e8 < seconds < 5e9:
-        return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d\n%H:%M:%S}"
-    return f"{seconds:,.6g}"

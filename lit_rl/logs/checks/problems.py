@@ -7,7 +7,8 @@ import numpy as np
 from lit_rl.errors import UserError
 from lit_rl.logs.operator_log import OperatorLog
 from lit_rl.logs.recognition.fingerprint import first_copies, hash_rows
-from lit_rl.logs.transitions import ALONE, find_transitions
+from lit_rl.logs.rows import outside_limits
+from lit_rl.logs.transitions import ALONE, UNWANTED, find_transitions
 
 SAMPLE = 20_000  # transitions that are enough to find a copy, or a column's usual range
 SPIKE_SPANS = 5
@@ -15,16 +16,17 @@ MANY_DROPPED = 0.1
 
 
 def check_trainable(log: OperatorLog) -> None:
-    if log.rows.faults:
-        raise UserError("\n".join(log.rows.faults))
+    if faults := outside_limits(log.rows):
+        raise UserError("\n".join(faults))
 
 
 def find_problems(log: OperatorLog) -> list[str]:
     """Everything worth a warning, after the faults that `check_trainable` raises."""
     return [
-        *log.rows.faults,
+        *outside_limits(log.rows),
         *log.rows.warnings,
         *_constant_columns(log),
+        *_coarse_readings(log),
         *copied_actions(log),
         *_spikes(log),
         *_duplicate_episodes(log),
@@ -57,6 +59,18 @@ def _constant_columns(log: OperatorLog) -> Iterator[str]:
                 yield f'The {kind} "{name}" never moves from {first:g}, so {harm}.'
 
 
+def _coarse_readings(log: OperatorLog) -> Iterator[str]:
+    for name, column in log.rows.observations.items():
+        if (least := np.abs(column[_sample(log)]).min()) >= 2**24:  # where float32 skips integers
+            moves = np.abs(np.diff(column[log.index[:SAMPLE]]))
+            if np.median(moves) <= 4 * np.spacing(least):
+                yield (
+                    f'The observation "{name}" is so large that a state rounds it to steps of '
+                    f"{np.spacing(least):g}. If it is a counter, observe its difference: "
+                    f'`derived: {{rate: "diff({name})"}}`.'
+                )
+
+
 def _spikes(log: OperatorLog) -> Iterator[str]:
     sample = _sample(log)
     for name, column in log.rows.observations.items():
@@ -85,11 +99,11 @@ def _duplicate_episodes(log: OperatorLog) -> Iterator[str]:
 def _lost_rows(log: OperatorLog) -> Iterator[str]:
     _, dropped = find_transitions(log.rows)
     for reason, count in dropped.items():
-        if reason not in log.rows.removed and count > MANY_DROPPED * len(log.rows):
+        if reason not in (*log.rows.removed, UNWANTED) and count > MANY_DROPPED * len(log.rows):
             key = "`gap:` or `hold:`" if reason == ALONE else "`hold:`"
             yield (
-                f"{count:,} of {len(log.rows):,} rows were dropped: {reason}. If values are "
-                f"logged only when they change, see {key} in a spec."
+                f"{count:,} of {len(log.rows):,} rows were dropped: {reason}. If a blank "
+                f"means that nothing changed, see {key} in a spec."
             )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_COLUMNS, MAX_VALUES, refuse_above
-from lit_rl.logs.rows import Rows, after, as_float32, numbered, outside_limits
+from lit_rl.logs.rows import Rows, after, as_float32, numbered
 
 
 def find_minari(name: Path) -> Path | None:
@@ -20,7 +20,8 @@ def find_minari(name: Path) -> Path | None:
 
 
 def read_minari(folder: Path, source: str) -> Rows:
-    from lit_rl.envs.interface import describe_observations, flatten
+    from lit_rl.envs.interface import describe_observations
+    from lit_rl.envs.observations import flatten
 
     try:
         import minari
@@ -36,8 +37,10 @@ def read_minari(folder: Path, source: str) -> Rows:
     except (ValueError, KeyError, AssertionError) as error:
         raise UserError(f"{source} is not a Minari dataset that can be read: {error}") from error
     action_space = dataset.action_space
-    if not isinstance(action_space, spaces.Box):
-        raise UserError(f"{source} has {action_space} actions; a log needs continuous ones (Box).")
+    if not isinstance(
+        action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+    ):
+        raise UserError(f"{source} has {action_space} actions; a log needs an array of them.")
     if not dataset.total_steps:
         raise UserError(f"{source} has no steps.")
     try:
@@ -65,10 +68,23 @@ def read_minari(folder: Path, source: str) -> Rows:
         locate=lambda row: f"{source}, step {row}",
         next_observations=numbered("next_obs", np.concatenate([each[1:] for each in states])),
     )
-    if action_space.is_bounded():
-        bounds = zip(
-            action_space.low.ravel().tolist(), action_space.high.ravel().tolist(), strict=True
+    if isinstance(action_space, spaces.Box):
+        if not action_space.is_bounded():
+            return rows
+        low, high = action_space.low, action_space.high
+    else:
+        sizes = (
+            2
+            if isinstance(action_space, spaces.MultiBinary)
+            else getattr(action_space, "nvec", None)
         )
-        rows.limits = dict(zip(rows.actions, bounds, strict=True))
-        rows.faults = outside_limits(rows.actions, rows.limits, rows.locate)
+        low = np.broadcast_to(getattr(action_space, "start", 0), action_space.shape)
+        high = low + (action_space.n if sizes is None else sizes) - 1
+        refuse_above(MAX_COLUMNS, (high - low).max() + 1, "values of an action", source)
+    bounds = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)
+    rows.limits = dict(zip(rows.actions, bounds, strict=True))
+    if not isinstance(action_space, spaces.Box):
+        rows.action_values = {
+            x: np.arange(a, b + 1.0).tolist() for x, (a, b) in rows.limits.items()
+        }
     return rows

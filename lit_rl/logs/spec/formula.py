@@ -1,17 +1,25 @@
-"""A reward, written as arithmetic on columns."""
+"""Arithmetic on columns: a reward, a derived column or a filter."""
 
 import ast
 import re
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
 
 import numpy as np
+import polars as pl
 from simpleeval import InvalidExpression, SimpleEval
 
 from lit_rl.errors import UserError
-from lit_rl.logs.limits import MAX_REWARD_CHARACTERS, refuse_above
-from lit_rl.logs.rows import Columns
+from lit_rl.logs.limits import MAX_FORMULA_CHARACTERS, refuse_above
+from lit_rl.logs.rows import Columns, latest
 
-BLOCK_ROWS = 2**18  # the arithmetic is in float64, which for a whole log would take much memory
+
+def _strict(function: Callable) -> Callable:
+    """NumPy has an answer for NaN > 2 and for NaN ** 0, but a missing value must stay missing."""
+    return lambda x, y: np.where(np.isnan(x) | np.isnan(y), np.nan, function(x, y))
+
+
 # Lambdas fix the number of arguments: NumPy would take one more as the array to write to.
 FUNCTIONS = {
     "abs": lambda x: np.abs(x),
@@ -22,27 +30,26 @@ FUNCTIONS = {
     "max": lambda x, y, *more: reduce(np.maximum, (x, y, *more)),
     "clip": lambda x, low, high: np.clip(x, low, high),
 }
-ARITHMETIC = {
+OVER_ROWS = ("lag", "diff", "mean", "next")
+OPERATORS = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
     ast.Div: np.divide,
-    ast.Pow: np.float_power,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
+    ast.Not: lambda x: _strict(np.equal)(x, 0),
+    ast.Pow: _strict(np.float_power),
+    ast.Lt: _strict(np.less),
+    ast.LtE: _strict(np.less_equal),
+    ast.Gt: _strict(np.greater),
+    ast.GtE: _strict(np.greater_equal),
+    ast.Eq: _strict(np.equal),
+    ast.NotEq: _strict(np.not_equal),
+    ast.And: _strict(np.logical_and),
+    ast.Or: _strict(np.logical_or),
 }
-COMPARISONS = {
-    ast.Lt: np.less,
-    ast.LtE: np.less_equal,
-    ast.Gt: np.greater,
-    ast.GtE: np.greater_equal,
-    ast.Eq: np.equal,
-    ast.NotEq: np.not_equal,
-}
-OPERATORS = ARITHMETIC | {
-    node: lambda x, y, compare=compare: 1.0 * compare(x, y) for node, compare in COMPARISONS.items()
-}
-SYNTAX = (ast.Expression, ast.Load, ast.Name, ast.BinOp, ast.UnaryOp, *OPERATORS)
+SYNTAX = (ast.Expression, ast.Load, ast.Name, ast.BinOp, ast.UnaryOp, ast.BoolOp, *OPERATORS)
 _NOT_ARITHMETIC = (
     SyntaxError,
     InvalidExpression,
@@ -54,56 +61,115 @@ _NOT_ARITHMETIC = (
 )
 
 
-class Reward:
-    def __init__(self, text: str, source: str) -> None:
-        refuse_above(MAX_REWARD_CHARACTERS, len(text), "characters in the reward", source)
+class Formula:
+    def __init__(self, text: str, key: str, source: object) -> None:
+        refuse_above(MAX_FORMULA_CHARACTERS, len(text), f"characters in `{key}:`", source)
         quoted: dict[str, str] = {}
 
         def stand_in(match: re.Match) -> str:
             quoted[variable := f"_quoted_{len(quoted)}"] = match[1]
             return variable
 
-        self.text = re.sub(r"`([^`]+)`", stand_in, text)
-        self.text = " ".join(re.sub("[−–]", "-", self.text).split())
+        plain = " ".join(re.sub("[−–]", "-", re.sub(r"`([^`]+)`", stand_in, text)).split())
         try:
-            nodes = list(ast.walk(ast.parse(self.text, mode="eval")))
+            self.tree = ast.parse(plain, mode="eval")
+            # Pairs of a column and a word that it is compared with, which `bind` makes a number.
+            self.words = [
+                (node.left, node.comparators[0]) for node in ast.walk(self.tree) if _has_word(node)
+            ]
+            nodes = [x for x in ast.walk(self.tree) if x not in [word for _, word in self.words]]
             if not all(map(_is_arithmetic, nodes)):
                 raise SyntaxError
             called = [node.func for node in nodes if isinstance(node, ast.Call)]
-            self.variables = {
-                node.id: quoted.get(node.id, node.id)
-                for node in nodes
-                if isinstance(node, ast.Name) and node not in called
-            }
-            self.columns = list(self.variables.values())
-            self.evaluate({name: np.ones(2) for name in self.columns}, 2)
+            self.looks_ahead = any(function.id == "next" for function in called)
+            self.names = [x for x in nodes if isinstance(x, ast.Name) and x not in called]
+            for name in self.names:
+                name.id = quoted.get(name.id, name.id)
+            self.evaluate(dict.fromkeys(self.columns, np.ones(2)), np.array([True, False]))
         except _NOT_ARITHMETIC as error:
             raise UserError(
-                f"{source}: the reward {text} is not arithmetic on columns. It may use numbers, "
-                f"column names (in `backticks` if they have spaces or signs), + - * / **, single "
-                f"comparisons, and {', '.join(FUNCTIONS)}."
+                f"{source}, `{key}:` {text} is not arithmetic on columns. It may use numbers, "
+                "column names (in `backticks` if they have spaces or signs), + - * / **, single "
+                f'comparisons, mode == "word", and, or, not, {", ".join(FUNCTIONS)}, and next(x), '
+                "diff(x), lag(x, rows) and mean(x, rows), with a whole number of rows."
             ) from error
 
-    def evaluate(self, columns: Columns, count: int) -> np.ndarray:
-        """The reward of each row. It is missing where one of its columns is."""
-        rewards = np.empty(count, np.float32)
-        for start in range(0, count, BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            names = {
-                key: columns[name][block].astype(float) for key, name in self.variables.items()
-            }
-            with np.errstate(all="ignore"):
-                rewards[block] = SimpleEval(OPERATORS, FUNCTIONS, names).eval(self.text)
-            for values in names.values():
-                rewards[block][~np.isfinite(values)] = np.nan
-        return rewards
+    @property
+    def columns(self) -> list[str]:
+        return [name.id for name in self.names]
+
+    def bind(self, spell: Callable[[str], str], code: Callable[[str, str], float]) -> None:
+        """Gives each column its one spelling, and each word its number in its column."""
+        for name in self.names:
+            name.id = spell(name.id)
+        for name, word in self.words:
+            word.value = code(name.id, word.value)
+
+    def evaluate(self, columns: Columns, starts: np.ndarray) -> np.ndarray:
+        """In float64. NaN where a value that it needs is missing, or lies in another episode."""
+
+        def value_of(name: ast.Name) -> np.ndarray:
+            return _finite(columns[name.id].astype(float, copy=False))
+
+        over_rows = {
+            name: partial(getattr(_Episodes, name), _Episodes(starts)) for name in OVER_ROWS
+        }
+        evaluator = SimpleEval(OPERATORS, FUNCTIONS | over_rows)
+        evaluator.nodes |= {
+            ast.Name: value_of,
+            ast.Constant: lambda node: 0.0 if isinstance(node.value, str) else float(node.value),
+            ast.BoolOp: lambda node: reduce(OPERATORS[type(node.op)], map(evaluate, node.values)),
+        }
+        evaluate = partial(evaluator.eval, "formula")
+        with np.errstate(all="ignore"):
+            return _finite(np.broadcast_to(evaluate(self.tree.body), len(starts)))
+
+
+class _Episodes:
+    """The functions that reach to other rows, and never out of an episode."""
+
+    def __init__(self, starts: np.ndarray) -> None:
+        self.starts = starts
+
+    def lag(self, values: np.ndarray, rows: Any = 1) -> np.ndarray:
+        return self._after(_count(rows), np.roll(values, _count(rows)))
+
+    def diff(self, values: np.ndarray, rows: Any = 1) -> np.ndarray:
+        return values - self.lag(values, rows)
+
+    def mean(self, values: np.ndarray, rows: Any) -> np.ndarray:
+        series = pl.Series(_finite(np.broadcast_to(values, len(self.starts))), nan_to_null=True)
+        return self._after(_count(rows) - 1, series.rolling_mean(_count(rows)).to_numpy())
+
+    def next(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.append(self.starts[1:], True), np.nan, np.roll(values, -1))
+
+    def _after(self, rows: int, values: np.ndarray) -> np.ndarray:
+        return np.where(np.arange(len(self.starts)) - latest(self.starts) < rows, np.nan, values)
+
+
+def _count(rows: Any) -> int:
+    if np.ndim(rows) or rows != int(rows) or not 0 < rows < 2**31:
+        raise ValueError
+    return int(rows)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
+
+
+def _has_word(node: Any) -> bool:
+    match node:
+        case ast.Compare(ast.Name(), [ast.Eq() | ast.NotEq()], [ast.Constant(str())]):
+            return True
+    return False
 
 
 def _is_arithmetic(node: ast.AST) -> bool:
     if isinstance(node, ast.Call):
-        return isinstance(node.func, ast.Name) and node.func.id in FUNCTIONS
+        return isinstance(node.func, ast.Name) and node.func.id in (*FUNCTIONS, *OVER_ROWS)
     if isinstance(node, ast.Constant):
-        return type(node.value) in (int, float)
+        return type(node.value) in (int, float, bool)
     if isinstance(node, ast.Compare):
         return len(node.ops) == 1
     return isinstance(node, SYNTAX)

@@ -1,11 +1,10 @@
-"""The spec: a few lines of YAML that describe a machine's own export."""
+"""A spec's YAML, and the form of each key's value."""
 
 import difflib
-import glob
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,101 +12,19 @@ import yaml
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_HISTORY, MAX_SPEC_BYTES, refuse_above
-from lit_rl.logs.rows import Limits
-from lit_rl.logs.spec.formula import Reward
-from lit_rl.logs.tables.sheets import Layout, find_encoding
+from lit_rl.logs.tables.cells import as_number
 from lit_rl.logs.tables.table import name_key
+from lit_rl.logs.tables.text import find_encoding
+from lit_rl.logs.tables.times import SECONDS, Duration
 
 LARGEST_LIMIT = 1e38  # so that the range between two limits fits in float32
-SECONDS = {
-    unit: seconds
-    for units, seconds in {
-        "ms": 1e-3,
-        "s sec secs second seconds": 1,
-        "m min mins minute minutes": 60,
-        "h hr hour hours": 3600,
-        "d day days": 86400,
-    }.items()
-    for unit in units.split()
-}
 
 
 @dataclass(frozen=True)
-class Spec:
-    path: Path
-    files: list[Path]
-    layout: Layout
-    observations: list[str]
-    actions: Limits
-    reward: Reward | None
-    time: str | None
-    time_format: str | None
-    episode: str | None
-    hold: set[str]
-    missing: dict[str, list[str]]
-    valid: Limits
-    gap: float | None
-    period: float | None
-    history: int
-    numbers: list[str]  # every column that is read as numbers
-
-
-def read_spec(path: Path) -> Spec:
-    given = _parse_keys(path, _load(path))
-    for key in ("files", "observations", "actions"):
-        if not given.get(key):
-            raise UserError(f"{path} has no `{key}:`. Add a line like `{key}: {KEYS[key][1]}`.")
-    for key in ("time_format", "gap", "period"):
-        if key in given and "time" not in given:
-            raise UserError(f"{path}: `{key}:` needs `time:`, the column with each row's time.")
-    if "time" in given and name_key(given["time"]) == name_key(given.get("episode", "")):
-        raise UserError(f"{path}: `time:` and `episode:` name the same column. Keep one.")
-    observations, actions = given["observations"], given["actions"]
-    roles = [name_key(name) for name in (*observations, *actions)]
-    for name in (*observations, *actions):
-        if roles.count(name_key(name)) > 1:
-            raise UserError(
-                f'{path}: "{name}" is listed twice in observations and actions. Keep one.'
-            )
-    reward = Reward(given["reward"], str(path)) if "reward" in given else None
-    spelling: dict[str, str] = {}
-    for name in (*observations, *actions, *(reward.columns if reward else ())):
-        spelling.setdefault(name_key(name), name)
-    if reward:
-        reward.variables = {key: spelling[name_key(name)] for key, name in reward.variables.items()}
-    numbers = list(spelling.values())
-    if "episode" in given:
-        given["episode"] = spelling.setdefault(name_key(given["episode"]), given["episode"])
-
-    def in_use(key: str, name: str) -> str:
-        if name_key(name) not in spelling:
-            raise UserError(
-                f'{path}: `{key}:` names "{name}", which is none of the columns in use: '
-                f"{', '.join(spelling.values())}."
-            )
-        return spelling[name_key(name)]
-
-    missing = given.get("missing", {})
-    if isinstance(missing, list):
-        missing = dict.fromkeys(numbers, missing)
-    return Spec(
-        path=path,
-        files=_find_files(path, given["files"]),
-        layout=Layout(**{key: given[key] for key in Layout.__dataclass_fields__ if key in given}),
-        observations=observations,
-        actions=actions,
-        reward=reward,
-        time=given.get("time"),
-        time_format=given.get("time_format"),
-        episode=given.get("episode"),
-        hold={in_use("hold", name) for name in given.get("hold", ())},
-        missing={in_use("missing", name): marks for name, marks in missing.items()},
-        valid={in_use("valid", name): pair for name, pair in given.get("valid", {}).items()},
-        gap=given.get("gap"),
-        period=given.get("period"),
-        history=given.get("history", 1),
-        numbers=numbers,
-    )
+class Lever:
+    limits: tuple[float, float]
+    values: list[float] | None = None  # None: any between the limits
+    words: dict[str, float] = field(default_factory=dict)  # values that are written as words
 
 
 class _Loader(yaml.BaseLoader):
@@ -142,9 +59,9 @@ def _load(path: Path) -> dict:
     return document
 
 
-def _parse_keys(path: Path, document: dict) -> dict[str, Any]:
+def read_keys(path: Path) -> dict[str, Any]:
     given = {}
-    for written, value in document.items():
+    for written, value in _load(path).items():
         if (key := name_key(written)) not in KEYS:
             close = difflib.get_close_matches(key, KEYS, n=1)
             hint = f"Did you mean `{close[0]}:`?" if close else f"The keys are {', '.join(KEYS)}."
@@ -159,31 +76,6 @@ def _parse_keys(path: Path, document: dict) -> dict[str, Any]:
                 f"{path}, `{key}:` {error}. Write it like `{key}: {example}`."
             ) from error
     return given
-
-
-def _find_files(spec: Path, patterns: list[str]) -> list[Path]:
-    def natural(name: str) -> list:
-        return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-    files = []
-    for written in patterns:
-        pattern = Path(written.replace("\\", "/")).expanduser()
-        names = (
-            [str(pattern)]
-            if (spec.parent / pattern).is_file()
-            else glob.glob(str(pattern), root_dir=spec.parent, recursive=True)
-        )
-        found = [spec.parent / name for name in sorted(names, key=natural)]
-        # Excel keeps a lock file, ~$name.xlsx, beside a workbook that is open.
-        found = [
-            file for file in found if file.is_file() and file != spec and file.name[:2] != "~$"
-        ]
-        if not found:
-            raise UserError(
-                f'{spec}: no file matches "{written}". Paths start from {spec.resolve().parent}.'
-            )
-        files += found
-    return list(dict.fromkeys(files))
 
 
 def _text(value: Any) -> str:
@@ -202,17 +94,45 @@ def _list(value: Any) -> list:
     return value if isinstance(value, list) else [value]
 
 
-def _ranges(value: Any) -> Limits:
+def _by_column(parse: Callable[[str, Any], Any], needs: str) -> Callable[[Any], dict[str, Any]]:
+    def parse_all(value: Any) -> dict[str, Any]:
+        if not isinstance(value, dict):
+            raise TypeError(f"needs {needs} for each column")
+        return {name: parse(name, each) for name, each in value.items()}
+
+    return parse_all
+
+
+def _range(name: str, pair: Any) -> tuple[float, float]:
+    if not isinstance(pair, list) or len(pair) != 2:
+        raise TypeError(f'needs two numbers for "{name}"')
+    low, high = float(_text(pair[0])), float(_text(pair[1]))
+    if not -LARGEST_LIMIT < low < high < LARGEST_LIMIT:
+        raise ValueError(f'needs finite numbers for "{name}", the lower one first')
+    return low, high
+
+
+def _lever(name: str, value: Any) -> Lever:
     if not isinstance(value, dict):
-        raise TypeError("needs a lowest and a highest value for each column")
-    ranges = {}
-    for name, pair in value.items():
-        if not isinstance(pair, list) or len(pair) != 2:
-            raise TypeError(f'needs two numbers for "{name}"')
-        low, high = ranges[name] = float(_text(pair[0])), float(_text(pair[1]))
-        if not -LARGEST_LIMIT < low < high < LARGEST_LIMIT:
-            raise ValueError(f'needs finite numbers for "{name}", the lower one first')
-    return ranges
+        return Lever(_range(name, value))
+    match [(name_key(key), given) for key, given in value.items()]:
+        case [("range", pair)]:
+            return Lever(_range(name, pair))
+        case [("values", list(listed))]:
+            words = [word.strip().lower() for word in _texts(listed)]
+            values = [as_number(word) for word in words]
+            numbers = [x for x in values if x is not None and abs(x) < LARGEST_LIMIT]
+            if len(numbers) < len(words):
+                numbers = list(map(float, range(len(words))))
+            if not 2 <= len(set(words)) == len(set(numbers)) == len(words):
+                raise ValueError(f'needs two or more different values for "{name}"')
+            named = {} if numbers == values else dict(zip(words, numbers, strict=True))
+            return Lever((min(numbers), max(numbers)), numbers, named)
+    raise TypeError(f'needs either `range:` or a list of `values:` for "{name}", and no more')
+
+
+def _quality(value: Any) -> str | dict[str, str]:
+    return _by_column(lambda _, x: _text(x), "")(value) if isinstance(value, dict) else _text(value)
 
 
 def _marks(value: Any) -> list[str] | dict[str, list[str]]:
@@ -222,14 +142,21 @@ def _marks(value: Any) -> list[str] | dict[str, list[str]]:
 
 
 def _words(value: Any) -> list[str]:
-    return _texts([word for word in value if word != ""] if isinstance(value, list) else value)
+    listed = [word for word in value if word != ""] if isinstance(value, list) else value
+    return [word.strip().lower() for word in _texts(listed)]
 
 
-def _duration(value: Any) -> float:
+def _duration(value: Any) -> Duration:
     match = re.fullmatch(r"(\d*\.?\d+(?:e[-+]?\d+)?)\s*([a-z]*)", _text(value).strip().lower())
     if not match or (match[2] or "s") not in SECONDS or not 0 < float(match[1]) < math.inf:
         raise ValueError(f'needs a time above zero in ms, s, min, h or d, not "{value}"')
-    return float(match[1]) * SECONDS[match[2] or "s"]
+    return Duration(float(match[1]), SECONDS.get(match[2]))
+
+
+def _time_unit(value: Any) -> float:
+    if _text(value).lower() not in SECONDS:
+        raise ValueError("needs ns, us, ms, s, min, h or d")
+    return SECONDS[value.lower()]
 
 
 def _history(value: Any) -> int:
@@ -247,10 +174,13 @@ def _separator(value: Any) -> str:
     return mark
 
 
-def _decimal(value: Any) -> str:
-    if value not in (".", ","):
-        raise ValueError("needs a point or a comma")
-    return value
+def _one_of(*allowed: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        if _text(value).lower() not in allowed:
+            raise ValueError("needs " + " or ".join(f'"{each}"' for each in allowed))
+        return value.lower()
+
+    return parse
 
 
 def _encoding(value: Any) -> str:
@@ -261,14 +191,25 @@ def _encoding(value: Any) -> str:
 KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "files": (_texts, "runs/*.csv"),
     "observations": (_texts, "[bean_temp, air_temp]"),
-    "actions": (_ranges, "{heater: [0, 100], fan: [0, 100]}"),
+    "actions": (
+        _by_column(_lever, "a lowest and a highest value"),
+        "{heater: [0, 100], fan: {values: [0, 1]}}",
+    ),
     "reward": (_text, "-abs(bean_temp - 200)"),
-    "time": (_text, "seconds"),
+    "derived": (_by_column(lambda _, text: _text(text), "a formula"), "{flow: diff(meter)}"),
+    "only": (_text, "speed > 0"),
+    "time": (lambda value: _texts(value) if isinstance(value, list) else _text(value), "seconds"),
+    "time_unit": (_time_unit, "ms"),
     "time_format": (_text, '"%d/%m/%Y %H:%M"'),
     "episode": (_text, "batch"),
+    "tag": (_text, "TagName"),
+    "value": (_text, "Value"),
+    "join": (_one_of("time"), "time"),
+    "quality": (_quality, "{air_temp: air_temp_status}"),
+    "good": (_words, "[Good, 192]"),
     "hold": (_texts, "[heater, fan]"),
     "missing": (_marks, "[-1]"),
-    "valid": (_ranges, "{air_temp: [0, 400]}"),
+    "valid": (_by_column(_range, "a lowest and a highest value"), "{air_temp: [0, 400]}"),
     "gap": (_duration, "30s"),
     "period": (_duration, "2s"),
     "history": (_history, "3"),
@@ -277,7 +218,8 @@ KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
         "[seconds, heater, temp]",
     ),
     "separator": (_separator, '";"'),
-    "decimal": (_decimal, '","'),
+    "decimal": (_one_of(".", ","), '","'),
     "encoding": (_encoding, "shift_jis"),
     "sheet": (_text, "Data"),
+    "short_rows": (_one_of("pad"), "pad"),
 }

@@ -1,99 +1,109 @@
-"""Turning the files that a spec names into rows: missing marks, episodes, holding, resampling."""
+"""Taking a spec's rows through its steps: marks, episodes, holding, resampling, formulas."""
 
 from collections import Counter
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_VALUES, refuse_above
-from lit_rl.logs.rows import Rows, as_float32, changes, latest, outside_limits
-from lit_rl.logs.spec.keys import Spec
-from lit_rl.logs.tables.episodes import group_episodes
-from lit_rl.logs.tables.table import Table
-from lit_rl.logs.tables.times import to_seconds
+from lit_rl.logs.rows import OUTAGE, Columns, Rows, as_float32, changes, latest
+from lit_rl.logs.spec.sources import Source, locate_in, read_sources
+from lit_rl.logs.spec.spec import Spec
+from lit_rl.logs.tables.dates import GAP_IN_STEPS, median
+from lit_rl.logs.tables.times import Times, label
 from lit_rl.memory import require_memory
-
-GAP_IN_STEPS = 4.5  # so that three lost rows are not a gap, four are, and jitter decides nothing
 
 
 def read_raw(spec: Spec) -> Rows:
     refuse_above(
         MAX_FILE_BYTES, sum(path.stat().st_size for path in spec.files), "bytes", spec.path
     )
-    files, count = [], 0
-    for path in spec.files:
-        files.append(RawFile(path, spec))
-        count += len(files[-1].starts)
-        refuse_above(MAX_VALUES, count * len(spec.numbers), "values", spec.path)
-    first_rows = np.cumsum([0] + [len(file.starts) for file in files])
+    parts, count = [], 0
+    for source in read_sources(spec):
+        parts.append(_Steps(source, spec))
+        count += len(parts[-1].starts)
+        refuse_above(MAX_VALUES, count * len([*spec.numbers, *spec.derived]), "values", spec.path)
+    values = {name: _join([x.contents.numbers.pop(name) for x in parts]) for name in spec.numbers}
+    starts = _join([part.starts for part in parts])
+    if spec.derived:
+        require_memory(count * 12 * len(spec.derived), f"{spec.path}: `derived:`", "Derive less.")
+    for name, formula in spec.derived.items():
+        values[name] = formula.evaluate(values, starts)
+    rewards = as_float32(spec.reward.evaluate(values, starts)) if spec.reward else None
+    wanted: np.ndarray | bool = True
+    if spec.only:
+        wanted = np.abs(spec.only.evaluate(values, starts)) > 0
+        starts = starts | (wanted & changes(wanted))
+        rewards = None if rewards is None else np.where(wanted, rewards, np.nan)
+    times = [(part.time, part.unit) for part in parts if spec.time]
+    sizes = [len(part.starts) for part in parts]
 
-    def locate(row: int) -> str:
-        which = int(np.searchsorted(first_rows, row, side="right")) - 1
-        return files[which].contents.locate(row - first_rows[which])
+    def time_of(row: int) -> str:
+        which = int(np.searchsorted(np.cumsum(sizes), row, side="right"))
+        return label(times[which][0][row - sum(sizes[:which])] * times[which][1])
 
-    def join(name: str) -> np.ndarray:
-        parts = [file.contents.numbers.pop(name) for file in files]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
-
-    values = {name: join(name) for name in spec.numbers}
+    rounded = {name: replace(column, exact=False) for name, column in spec.numbers.items()}
     return Rows(
         source=str(spec.path),
         files=[spec.path, *spec.files],
-        observations={name: values[name] for name in spec.observations},
-        actions={name: values[name] for name in spec.actions},
-        rewards=spec.reward.evaluate(values, count) if spec.reward else None,
-        starts=np.concatenate([file.starts for file in files]),
+        warnings=[
+            *(warning for part in parts for warning in part.warnings),
+            *_unmet_words(spec, values),
+        ],
+        observations={name: as_float32(values.pop(name)) for name in spec.observations},
+        actions={name: as_float32(values.pop(name)) for name in spec.actions},
+        rewards=rewards,
+        rewards_from_float32=lambda: read_raw(replace(spec, numbers=rounded)).rewards,
+        starts=starts,
         terminated=np.zeros(count, bool),
-        locate=locate,
-        limits=spec.actions,
+        wanted=wanted,
+        locate=partial(locate_in, [part.contents for part in parts], sizes),
+        time=time_of if times else None,
+        limits={name: lever.limits for name, lever in spec.actions.items()},
+        action_values={name: lever.values for name, lever in spec.actions.items() if lever.values},
         history=spec.history,
-        repeated=sum(file.repeated for file in files),
-        removed=sum((file.contents.removed for file in files), Counter()),
-        warnings=[warning for file in files for warning in file.warnings],
-        faults=[fault for file in files for fault in file.faults],
+        repeated=sum(part.repeated for part in parts),
+        removed=sum((part.contents.removed for part in parts), Counter()),
     )
 
 
-class RawFile:
-    """One file, taken through the spec's steps in the order in which they must happen."""
+def _join(arrays: list[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    def __init__(self, path: Path, spec: Spec) -> None:
+
+def _unmet_words(spec: Spec, values: Columns) -> list[str]:
+    return [
+        f'{spec.path}: a formula compares "{name}" with "{word}", which it never holds.'
+        for name, column in spec.numbers.items()
+        for word, code in column.words.items()
+        if column.other_words and not (values[name] == code).any()
+    ]
+
+
+class _Steps:
+    """One source, taken through the spec's steps in the order in which they must happen."""
+
+    def __init__(self, source: Source, spec: Spec) -> None:
         self.spec = spec
-        labels = [name for name in (spec.time, spec.episode) if name]
-        table = Table(path, spec.layout, [*spec.numbers, *labels])
-        words = {name: [mark.lower() for mark in marks] for name, marks in spec.missing.items()}
-        self.contents = table.read(
-            spec.numbers, labels, words, None if spec.time_format else spec.time
-        )
-        self.warnings: list[str] = []
+        self.contents, self.starts, self.warnings = source.contents, source.starts, source.warnings
+        self.time_name = '", "'.join(spec.time) if isinstance(spec.time, list) else spec.time
         self.repeated = 0
-        self.starts = np.arange(len(self.contents.row)) == 0
-        if spec.episode:
-            self.starts, self.warnings = group_episodes(
-                self.contents, spec.episode, spec.episode in spec.hold
-            )
-        self._blank_marked_values()
-        self.faults = outside_limits(self.contents.numbers, spec.actions, self.contents.locate)
-        if spec.time:
-            self.time = to_seconds(self.contents, spec.time, spec.time_format)
-            if not np.isfinite(self.time).any():
-                raise UserError(f'{path}: the column "{spec.time}" has no times.')
-            self._keep(np.isfinite(self.time), "no time")
-            self._split_at_gaps()
+        self._mark_outages()
+        if source.times:
+            self._split_at_gaps(source.times)
         self._hold()
-        if spec.time:
+        if source.times:
             self._drop_repeated_times()
-        if spec.period:
-            self._resample(spec.period)
+            if self.period:
+                self._resample(self.period)
 
-    def _blank_marked_values(self) -> None:
+    def _mark_outages(self) -> None:
         for name, values in self.contents.numbers.items():
-            marks = _numbers_among(self.spec.missing.get(name, []))
-            marked = np.isin(values, marks)
-            if name in self.spec.actions:
-                low, high = self.spec.actions[name]
+            marked = self.spec.numbers[name].is_marked(values)
+            if name in self.spec.actions and marked.any():
+                low, high = self.spec.actions[name].limits
                 if (settable := marked & (low <= values) & (values <= high)).any():
                     self._warn(
                         settable,
@@ -103,51 +113,63 @@ class RawFile:
                     )
             if name in self.spec.valid:
                 low, high = self.spec.valid[name]
-                marked |= (values < low) | (values > high)
+                marked |= (as_float32(values) < low) | (as_float32(values) > high)
             if marked.any():
-                self.contents.numbers[name] = np.where(marked, np.nan, values)
+                self.contents.numbers[name] = np.where(marked, OUTAGE, values)
 
-    def _split_at_gaps(self) -> None:
-        steps = np.diff(self.time)[~self.starts[1:]]
-        if (steps < 0).any() and (steps < 0).sum() > 10 * (steps > 0).sum():  # newest first
+    def _split_at_gaps(self, times: Times) -> None:
+        self.time, self.unit = times.ticks, times.unit or 1
+        self.period = times.length(self.spec.period, self.contents.source)
+        self._keep(np.isfinite(self.time), "no time")
+        steps = np.diff(self.time)
+        forward, backward = (steps > 0) & ~self.starts[1:], (steps < 0) & ~self.starts[1:]
+        if np.count_nonzero(backward) > 10 * np.count_nonzero(forward):  # newest first
             self._take(np.arange(len(self.time))[::-1])
-            steps = -steps
-        self.usual_step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
-        gap = self.spec.gap or max(GAP_IN_STEPS * self.usual_step, self.spec.period or 0)
-        step = np.diff(self.time, prepend=self.time[:1])
-        if (backward := (step < 0) & ~self.starts).any():
+            steps, forward, backward = -steps[::-1], backward[::-1], forward[::-1]
+        self.usual_step = median(steps[forward])
+        gap = times.length(self.spec.gap, self.contents.source)
+        gap = gap or max(GAP_IN_STEPS * self.usual_step, self.period or 0)
+        if backward.any():
             self._warn(
-                backward,
-                self.spec.time,
+                np.append(False, backward),
+                self.time_name,
                 "time goes backward, which starts an episode",
                 "If the rows are out of order, sort them.",
             )
-        self.starts = self.starts | backward | (step > gap)
+        self.starts = self.starts | np.append(True, backward | (steps > gap))
 
     def _hold(self) -> None:
-        for name in self.spec.hold.intersection(self.contents.numbers):
-            values = self.contents.numbers[name]
-            self.contents.numbers[name] = values[latest(np.isfinite(values) | self.starts)]
+        for name, values in self.contents.numbers.items():
+            if name in self.spec.hold:
+                self._fill(name, values, self.starts)
+
+    def _fill(self, name: str, values: np.ndarray, firsts: np.ndarray) -> None:
+        """A blank takes the value before it, even an outage, unless it is one of the `firsts`."""
+        if (blank := np.isnan(values)).any():
+            self.contents.numbers[name] = values[latest(~blank | firsts)]
 
     def _drop_repeated_times(self) -> None:
         repeated = ~changes(self.time) & ~self.starts
         if repeated.any():
             self._warn(
                 repeated,
-                self.spec.time,
+                self.time_name,
                 "a time is repeated, and each column keeps its last value",
-                "If these rows are separate steps, export finer times or leave out `time:`.",
+                "If these rows are separate steps, export finer times or leave out `time:`. If "
+                "each is one tag's, give `tag:` and `value:`.",
             )
             for name, values in self.contents.numbers.items():
-                self.contents.numbers[name] = values[latest(np.isfinite(values) | ~repeated)]
+                self._fill(name, values, ~repeated)
             self._keep(~np.append(repeated[1:], False), "repeated time")
 
     def _resample(self, period: float) -> None:
         """Takes whole rows, never averages, so an action stays with the readings behind it."""
-        if period < 0.9 * self.usual_step and not self.spec.hold.issuperset(self.spec.observations):
+        readings = self.spec.sources_of(self.spec.observations)
+        if period < 0.9 * self.usual_step and not readings <= set(self.spec.hold):
             raise UserError(
-                f"{self.contents.path}: rows are {self.usual_step:g} s apart, so a period of "
-                f"{period:g} s would repeat them. Lengthen `period:`."
+                f"{self.contents.source}: rows are {self.usual_step * self.unit:g} s apart, so a "
+                f"period of {period * self.unit:g} s would repeat them. Lengthen `period:` or, if "
+                "the times are in another unit, give `time_unit:`."
             )
         first = np.flatnonzero(self.starts)
         elapsed = self.time - self.time[latest(self.starts)]
@@ -160,7 +182,7 @@ class RawFile:
         ticks = (ticks_until - ticks_before).clip(0)
         require_memory(
             ticks.sum() * (16 * len(self.spec.numbers) + 64),
-            f"{self.contents.path}: `period:` makes {ticks.sum():,.0f} rows, which",
+            f"{self.contents.source}: `period:` makes {ticks.sum():,.0f} rows, which",
             "Lengthen it.",
         )
         self.contents.removed["between two periods"] += int(np.count_nonzero(ticks == 0))
@@ -180,11 +202,3 @@ class RawFile:
     def _warn(self, rows: np.ndarray, column: str | None, what: str, fix: str) -> None:
         place = self.contents.locate(int(rows.argmax()), column)
         self.warnings.append(f"{place}: {what} ({rows.sum():,} in all). {fix}")
-
-
-def _numbers_among(marks: list[str]) -> np.ndarray:
-    numbers = []
-    for mark in marks:
-        with suppress(ValueError):
-            numbers.append(float(mark))
-    return as_float32(np.array(numbers))

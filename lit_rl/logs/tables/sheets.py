@@ -1,33 +1,28 @@
 """The cells of a text, xlsx or Parquet file, before anything is known of their meaning."""
 
-import csv
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Protocol, TextIO
+from typing import Protocol
 from zipfile import BadZipFile, ZipFile
 
-import chardet
 import fastexcel
 import polars as pl
 
 from lit_rl.errors import UserError
-from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_SHEET_BYTES, MAX_VALUES, refuse_above
+from lit_rl.logs.limits import (
+    MAX_COLUMNS,
+    MAX_FILE_BYTES,
+    MAX_SHEET_BYTES,
+    MAX_VALUES,
+    refuse_above,
+)
+from lit_rl.logs.tables.cells import EXACT
+from lit_rl.logs.tables.text import HEAD_ROWS, PACKED, Fit, TextSheet, Types
 
-HEAD_ROWS = 200
-HEAD_BYTES = 2**16
-BLOCK_CELLS = 2**22  # reading by blocks keeps the memory in use near the size of the result
-LONGEST_LINE = 2**20
-SNIFFED_LINES, SNIFFED_CHARACTERS = 20, 2**12
-SEPARATORS = [",", ";", "\t", "|", " "]
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".gz", ".zip")
-
-Numeric = dict[int, type[pl.Float32 | pl.Float64]]  # by position
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm")
+NOT_READ = (".xls", ".ods", ".json", ".jsonl", ".pkl", ".npy", ".npz", ".hdf5", ".tar", ".tgz")
 
 
 @dataclass(frozen=True)
@@ -39,29 +34,31 @@ class Layout:
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    short_rows: str | None = None
 
 
 class Sheet(Protocol):
     head: list[list[str]]  # the first rows, as text
 
-    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, types: Types) -> Iterator[pl.DataFrame]:
         """The rows after the first `skip`, in at least `width` columns.
 
-        Text columns at the `numeric` positions come as numbers where all their cells are plain.
+        Text columns come in their `types` where all their cells are plain.
         """
 
 
-def open_sheets(path: Path, layout: Layout) -> list[Sheet]:
+def open_sheets(path: Path, layout: Layout, fit: Fit) -> list[Sheet]:
     refuse_above(MAX_FILE_BYTES, path.stat().st_size, "bytes", path)
     suffix = path.suffix.lower()
-    if suffix in NOT_READ:
+    inner = Path(path.stem).suffix.lower() if suffix in PACKED else ""
+    if suffix in NOT_READ or inner in (*NOT_READ, *PARQUET, *WORKBOOKS):
         raise UserError(
-            f"{path}: {suffix} is not read as a table. Save it as CSV, xlsx or Parquet."
+            f"{path}: {inner}{suffix} is not read as a table. Save it as CSV, xlsx or Parquet."
         )
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         return [ParquetSheet(path)]
-    if suffix not in (".xlsx", ".xlsm"):
-        return [TextSheet(path, layout)]
+    if suffix not in WORKBOOKS:
+        return [TextSheet(path, layout.encoding, layout.separator, fit)]
     try:
         with ZipFile(path) as archive:
             unpacked = sum(item.file_size for item in archive.infolist())
@@ -75,138 +72,74 @@ def open_sheets(path: Path, layout: Layout) -> list[Sheet]:
         raise UserError(f"{path} is damaged, locked or not an xlsx file: {error}") from error
 
 
-def find_encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        head = file.read(HEAD_BYTES)
-    encoding = chardet.detect(head, include_encodings=ENCODINGS)["encoding"]
-    if encoding is None:
-        raise UserError(f"{path} is not text. If it is, name its `encoding:` in a spec.")
-    return encoding
-
-
-class TextSheet:
-    def __init__(self, path: Path, layout: Layout) -> None:
-        self.path = path
-        self.encoding = layout.encoding or find_encoding(path)
-        lines = self._first_lines()
-        self.separator = layout.separator or self._find_separator(lines)
-        reader = csv.reader(map(self._squeeze, lines), delimiter=self.separator)
-        self.head: list[list[str]] = []
-        self.lines_before = [0]  # by row: a quoted cell may take several lines
-        try:
-            for row in reader:
-                self.head.append(row)
-                self.lines_before.append(reader.line_num)
-        except csv.Error as error:
-            raise UserError(
-                f"{path}, row {len(self.head) + 1}: {error}. Is a quote not closed?"
-            ) from error
-
-    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
-        done = skip
-        for block in self._parse(skip, width + 1, numeric):
-            if block[:, -1].count() and (surplus := block[:, -1].str.strip_chars() != "").any():
-                raise UserError(
-                    f"{self.path}, row {done + surplus.arg_true()[0] + 1}: more cells than the "
-                    f'{width} columns. Put quotes round a cell that has a "{self.separator}".'
-                )
-            done += len(block)
-            yield block[:, :width]
-
-    def _parse(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
-        """From the first block with a cell that is not a plain number, all cells come as text."""
-        as_text = dict.fromkeys(map(str, range(width)), pl.String)
-        done = 0
-        with self._in_utf8() as source:
-            for schema in (as_text | {str(i): dtype for i, dtype in numeric.items()}, as_text):
-                table = pl.scan_csv(
-                    source,
-                    glob=False,
-                    encoding="utf8-lossy",
-                    has_header=False,
-                    skip_lines=self.lines_before[skip],
-                    separator=self.separator,
-                    schema=schema,
-                    missing_columns="insert",
-                    extra_columns="ignore",
-                    truncate_ragged_lines=True,
-                    raise_if_empty=False,
-                )
-                with suppress(pl.exceptions.ComputeError):
-                    for block in table.slice(done).collect_batches(chunk_size=BLOCK_CELLS // width):
-                        done += len(block)
-                        yield block
-                    return
-        with self._open() as file:
-            line = next((i for i, text in enumerate(file, 1) if text.count('"') % 2), 1)
-        raise UserError(
-            f"{self.path}, row {line} or later: a quotation mark is not closed, or stands inside "
-            "a cell. Remove it, or save the file from a spreadsheet."
-        )
-
-    @contextmanager
-    def _in_utf8(self) -> Iterator[Path]:
-        """The file, or a copy of it in the one form that polars streams."""
-        if self.encoding.lower().startswith("utf-8") and not self.bare_cr and self.separator != " ":
-            yield self.path
-            return
-        with TemporaryDirectory() as folder, self._open() as file:
-            with (copy := Path(folder, "copy.csv")).open("w", encoding="utf-8") as out:
-                while lines := file.read(2**20) + file.readline():
-                    out.write(self._squeeze(lines))
-            yield copy
-
-    def _first_lines(self) -> list[str]:
-        with self._open() as file:
-            lines = list(islice(iter(lambda: file.readline(LONGEST_LINE + 1), ""), HEAD_ROWS))
-            self.bare_cr = file.newlines not in (None, "\n", "\r\n", ("\n", "\r\n"))
-        if not any(map(str.strip, lines)):
-            raise UserError(f"{self.path} is empty.")
-        refuse_above(LONGEST_LINE, max(map(len, lines)), "characters or more in a line", self.path)
-        return lines
-
-    def _find_separator(self, lines: list[str]) -> str:
-        import clevercsv  # slow to import, and only text needs it
-
-        filled = [line for line in lines if line.strip()]
-        sample = "".join(filled[-SNIFFED_LINES:])[:SNIFFED_CHARACTERS]  # below any title
-        dialect = clevercsv.Sniffer().sniff(sample.replace("\0", ""), SEPARATORS)
-        if not (dialect and dialect.delimiter):
-            raise UserError(
-                f"{self.path}: cannot tell what parts its columns. Name it in a spec, as in "
-                '`separator: ";"`.'
-            )
-        return dialect.delimiter
-
-    def _open(self) -> TextIO:
-        return self.path.open(encoding=self.encoding, errors="backslashreplace")
-
-    def _squeeze(self, text: str) -> str:
-        """Columns lined up with spaces have one separator between them, however wide."""
-        return re.sub(r"(?m)^ +|(?<= ) +", "", text) if self.separator == " " else text
-
-
 class ExcelSheet:
     def __init__(self, book: fastexcel.ExcelReader, name: str) -> None:
-        self.book, self.name = book, name
-        top = book.load_sheet(name, header_row=None, skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
+        self.name = name
+        self._load = partial(book.load_sheet, name, header_row=None)
+        top = self._load(skip_rows=0, n_rows=HEAD_ROWS, dtypes="string")
         self.head = [list(row) for row in top.to_polars().fill_null("").rows()]
 
-    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
-        sheet = self.book.load_sheet(
-            self.name, header_row=None, skip_rows=skip, schema_sample_rows=None
-        )
-        yield sheet.to_polars()
+    def blocks(self, skip: int, width: int, types: Types) -> Iterator[pl.DataFrame]:
+        """Among words, fastexcel writes numbers with nine decimals, so they are read again."""
+        cells = self._load(skip_rows=skip, schema_sample_rows=None).to_polars()
+        if mixed := [i for i in types if types[i].is_numeric() and cells.dtypes[i] == pl.String]:
+            # Text has no truth value, even where it spells a number.
+            numbers, truths = (
+                self._load(skip_rows=skip, dtypes=kind).to_polars() for kind in ("float", "boolean")
+            )
+            for i in mixed:
+                exact = EXACT + numbers[:, i].cast(pl.String)
+                cells.replace_column(
+                    i,
+                    exact.zip_with(truths[:, i].is_not_null(), cells[:, i]).alias(cells.columns[i]),
+                )
+        yield cells
 
 
 class ParquetSheet:
+    """A list column `state` comes as the columns state_0, state_1 and so on."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.table = pl.scan_parquet(path, glob=False)
-        self.head = [self.table.collect_schema().names()]
+        top = self.table.head(HEAD_ROWS).collect()
+        self.lists = {
+            cells.name: [f"{cells.name}_{i}" for i in range(min(size, MAX_COLUMNS + 1))]
+            for cells in top
+            if cells.dtype in (pl.List, pl.Array)
+            and cells.dtype.inner.is_numeric() | (cells.dtype.inner == pl.Boolean)
+            and (size := _as_list(cells).list.len().max())
+        }
+        top = self._spread(top, {}, 0)
+        self.head = [top.columns]
+        self.head += [["" if x is None else str(x)[:99] for x in row] for row in top.rows()]
 
-    def blocks(self, skip: int, width: int, numeric: Numeric) -> Iterator[pl.DataFrame]:
+    def blocks(self, skip: int, width: int, types: Types) -> Iterator[pl.DataFrame]:
         refuse_above(
             MAX_VALUES, width * self.table.select(pl.len()).collect().item(), "values", self.path
         )
-        yield from self.table.collect_batches()
+        done = 0
+        for block in self.table.collect_batches():
+            yield self._spread(block, types, done)
+            done += len(block)
+
+    def _spread(self, block: pl.DataFrame, types: Types, done: int) -> pl.DataFrame:
+        columns: list[pl.Series] = []
+        for cells in block:
+            if not (names := self.lists.get(cells.name)):
+                columns.append(cells)
+                continue
+            lists = _as_list(cells).list
+            in_use = any(len(columns) + i in types for i in range(len(names)))
+            if in_use and (uneven := lists.len() != len(names)).any():
+                row = uneven.arg_true()[0]
+                raise UserError(
+                    f'{self.path}, row {done + row + 1}, column "{cells.name}": a list of '
+                    f"{lists.len()[row]}, where others have {len(names)}. Give them one length."
+                )
+            columns += [lists.get(i, null_on_oob=True).alias(x) for i, x in enumerate(names)]
+        return pl.DataFrame(columns)
+
+
+def _as_list(cells: pl.Series) -> pl.Series:
+    return cells.arr.to_list() if cells.dtype == pl.Array else cells

@@ -3,9 +3,10 @@
 import difflib
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +15,19 @@ import polars as pl
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import MAX_COLUMNS, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import Columns
+from lit_rl.logs.tables.asides import find_asides
 from lit_rl.logs.tables.cells import (
-    COULD_BE_THOUSANDS,
+    NAME_THE_MARK,
+    Column,
+    Locate,
     find_decimal_mark,
     is_number,
     is_value,
-    to_numbers,
 )
-from lit_rl.logs.tables.sheets import (
-    ExcelSheet,
-    Layout,
-    Numeric,
-    ParquetSheet,
-    Sheet,
-    TextSheet,
-    open_sheets,
-)
+from lit_rl.logs.tables.sheets import ExcelSheet, Layout, ParquetSheet, Sheet, open_sheets
+from lit_rl.logs.tables.text import TextSheet, Types
 
-SUMMARIES = ["total", "totals", "grand total", "sum", "average", "mean"]
+COMMENT_SIGNS = ("#", "%", "//")
 
 
 def name_key(name: str) -> str:
@@ -39,19 +35,28 @@ def name_key(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().strip('#" \t').split())
 
 
+def lacking(source: object, kind: str, name: str, names: Iterable[str]) -> UserError:
+    known = {name_key(each): each for each in names if each}
+    close = difflib.get_close_matches(name_key(name), known, n=1)
+    hint = f' Did you mean "{known[close[0]]}"?' if close else ""
+    listing = ", ".join(f'"{each}"' for each in list(known.values())[:100])
+    return UserError(f'{source} has no {kind} "{name}".{hint} Its {kind}s are {listing}.')
+
+
 @dataclass
 class Contents:
-    """Columns of one file. `labels` are left as the file has them, and `row` counts from 1."""
+    """Columns of one file. `labels` are left as the file has them."""
 
-    path: Path
-    row: np.ndarray
+    source: str
+    row: np.ndarray  # as `place` knows them
+    place: Locate
     numbers: Columns
     labels: dict[str, pl.Series]
     decimal: str | None
     removed: Counter[str]
 
     def locate(self, index: int, column: str | None = None) -> str:
-        return _place(self.path, self.row, column, index)
+        return _locate(self.place, self.row, column, index)
 
     def keep(self, which: np.ndarray) -> None:
         """Keeps the rows with these indices, in this order."""
@@ -66,7 +71,8 @@ class Table:
 
     def __init__(self, path: Path, layout: Layout, expected: Collection[str]) -> None:
         self.path, self.layout = path, layout
-        self.sheet = self._choose(open_sheets(path, layout), expected)
+        self.sheet = self._choose(open_sheets(path, layout, partial(_fit, expected)), expected)
+        self.separator = self.sheet.separator if isinstance(self.sheet, TextSheet) else ","
         head = self.sheet.head
         header, matches = _find_header(head, () if layout.columns else expected)
         below = header + 1 if matches else 0
@@ -74,8 +80,13 @@ class Table:
         self.skip = next(
             (i for i in range(below, len(head)) if _is_data(head[i], bool(matches))), below
         )
+        if isinstance(self.sheet, ParquetSheet):
+            header, self.skip = 0, 1
         self.has_header = bool(matches) or 0 <= header < self.skip
         self.names = [name.strip() for name in head[header]] if self.has_header else []
+        widest = max(map(len, head[self.skip :]), default=0)
+        if len(self.names) > max(widest, 1) and self.names[0] in COMMENT_SIGNS:
+            del self.names[0]
         if layout.columns or not self.has_header:
             self.names = self._name_by_position(head[self.skip :])
         refuse_above(MAX_COLUMNS, len(self.names), "columns", path)
@@ -86,54 +97,58 @@ class Table:
     def __contains__(self, name: str) -> bool:
         return name_key(name) in self.positions
 
-    def listing(self) -> str:
-        return ", ".join(f'"{name}"' for name in self.names if name)
+    def sample(self, name: str) -> list[str]:
+        """The column's first cells that are not empty."""
+        return self._sample(self.positions[name_key(name)][0]) if name in self else []
 
     def read(
         self,
-        numbers: Sequence[str],
-        labels: Sequence[str],
-        blanks: Mapping[str, Collection[str]] | None = None,
-        seconds: str | None = None,
+        numbers: Mapping[str, Column],
+        labels: Mapping[str, type[pl.DataType]],
+        time: Collection[str] = (),
+        held: Collection[str] = (),
     ) -> Contents:
-        """`blanks` gives, by column, more words that stand for no value.
-
-        `seconds` is a label that may come as float64, which is quicker, if it is plain numbers.
-        """
-        position = {name: self._position(name) for name in (*numbers, *labels)}
-        decimal = self.layout.decimal or self._decimal_mark(position.values())
-        parts: dict[str, list[np.ndarray]] = {name: [] for name in numbers}
+        """A label of type Float64 comes as that, which is quicker, only if it is plain numbers."""
+        wanted = {name: pl.String if x.words else x.dtype for name, x in numbers.items()} | dict(
+            labels
+        )
+        position = {name: self._position(name) for name in wanted}
+        numeric = [position[x] for x in wanted if x in numbers or wanted[x].is_numeric()]
+        decimal = self.layout.decimal
+        if isinstance(self.sheet, TextSheet) and not decimal:
+            samples = (pl.Series(self._sample(i), dtype=pl.String) for i in numeric)
+            decimal = find_decimal_mark(samples, self.separator)[0]
+        types = self._types({position[name]: dtype for name, dtype in wanted.items()}, decimal)
+        needed = self._needed_width(position, held)
+        timed = any(position[name] == 0 for name in time)
+        parts: dict[str, list[pl.Series]] = {name: [] for name in numbers}
         texts: dict[str, list[pl.Series]] = {name: [] for name in labels}
-        as_text = {position[name] for name in labels}
-        numeric: Numeric = {position[x]: pl.Float32 for x in numbers if position[x] not in as_text}
-        if seconds and all(map(is_number, self._head_cells([position[seconds]]))):
-            numeric[position[seconds]] = pl.Float64
-        rows, removed = [], Counter[str]()
+        rows, maybe_short, removed = [], [], Counter[str]()
         done = 0 if isinstance(self.sheet, ParquetSheet) else self.skip
-        for block in self.sheet.blocks(
-            self.skip, len(self.names), {} if decimal == "," else numeric
-        ):
+        for block in self.sheet.blocks(self.skip, len(self.names), types):
             row = np.arange(done + 1, done + 1 + len(block), dtype=np.int32)
             done += len(block)
             refuse_above(MAX_VALUES, done * len(position), "values or more", self.path)
-            empty, summary = _rows_without_data(block)
-            if (unwanted := empty | summary).any():
-                block, row = block.filter(~unwanted), row[~unwanted]
-                removed["a row of totals"] += int(summary.sum())
+            aside = find_asides(block, numeric, self.sheet.head[: self.skip], timed, removed)
+            if len(aside):
+                keep = np.delete(np.arange(len(block)), aside)
+                block, row = block[keep], row[keep]
             rows.append(row)
-            for name, part in parts.items():
-                locate = partial(_place, self.path, row, name)
-                words = (blanks or {}).get(name, ())
-                cells = block.to_series(position[name])
-                part.append(to_numbers(cells, pl.Float32, decimal, words, locate).to_numpy())
+            if needed and (last := block.to_series(needed - 1)).has_nulls():
+                maybe_short.append(row[last.is_null().to_numpy()])
+            decimal = decimal or self._decimal_mark(block, numeric)
+            for name, column in numbers.items():
+                locate = partial(_locate, self._place, row, name)
+                parts[name].append(column.read(block.to_series(position[name]), decimal, locate))
             for name, text in texts.items():
                 text.append(block.to_series(position[name]))
         if not sum(map(len, rows)):
             raise UserError(f"{self.path} has no rows below its header.")
-        return Contents(
-            self.path,
+        contents = Contents(
+            str(self.path),
             np.concatenate(rows),
-            {name: np.concatenate(parts.pop(name)) for name in list(parts)},
+            self._place,
+            {name: pl.concat(parts.pop(name)).to_numpy() for name in list(parts)},
             {
                 name: pl.concat([part.cast(text[-1].dtype) for part in text])
                 for name, text in texts.items()
@@ -141,6 +156,56 @@ class Table:
             decimal,
             removed,
         )
+        if maybe_short:
+            self._check_widths(contents, np.concatenate(maybe_short), needed)
+        return contents
+
+    def _types(self, wanted: Types, decimal: str | None) -> Types:
+        """What polars may parse: only whole numbers, until a point is known to be decimal."""
+        if not isinstance(self.sheet, TextSheet):
+            return wanted
+        return {
+            i: pl.Int64 if dtype.is_numeric() and not decimal else dtype
+            for i, dtype in wanted.items()
+            if not dtype.is_numeric() or (decimal != "," and all(map(is_number, self._sample(i))))
+        }
+
+    def _decimal_mark(self, block: pl.DataFrame, numeric: list[int]) -> str | None:
+        texts = (cells for cells in map(block.to_series, numeric) if cells.dtype == pl.String)
+        mark, doubt = find_decimal_mark(texts, self.separator)
+        if doubt:
+            raise UserError(
+                f'{self.path}: cannot tell whether "{doubt}" has decimals or thousands. Name '
+                f"{NAME_THE_MARK}"
+            )
+        return mark
+
+    def _needed_width(self, position: dict[str, int], held: Collection[str]) -> int:
+        """A row may stop before its notes or held values. Otherwise it may have lost any cell."""
+        if self.layout.short_rows or not isinstance(self.sheet, TextSheet):
+            return 0
+        needed = {i for i in range(len(self.names)) if any(map(is_number, self._sample(i)))}
+        needed |= set(position.values())
+        if self.separator != " ":
+            needed -= {position.get(name) for name in held}
+        elif not self._sample(len(self.names) - 1):  # a name with a space looks like two columns
+            return len(self.names)
+        return max(needed, default=-1) + 1
+
+    def _check_widths(self, contents: Contents, suspects: np.ndarray, needed: int) -> None:
+        assert isinstance(self.sheet, TextSheet)
+        widths = self.sheet.widths(self.skip)[suspects - self.skip - 1]
+        if not (short := widths < needed).any():
+            return
+        row, width = suspects[short][0], widths[short][0]
+        if row != contents.row[-1] or len(contents.row) == 1:
+            raise UserError(
+                f"{self._place(row)}: {width} cells for {len(self.names)} columns, so it is "
+                "unclear which is absent. Fill the row or, in a spec, say `short_rows: pad` if "
+                "rows only ever lack their last cells, or give `columns:` if the header is wrong."
+            )
+        contents.keep(np.arange(len(contents.row) - 1))
+        contents.removed["a last row cut short"] += 1
 
     def _choose(self, sheets: list[Sheet], expected: Collection[str]) -> Sheet:
         def fit(sheet: Sheet) -> tuple[int, bool]:
@@ -185,25 +250,14 @@ class Table:
                 f'{self.path} has no header with a column "{name}". Name its {len(self.names)} '
                 "columns from left to right in the spec, as in `columns: [seconds, heater, temp]`."
             )
-        close = difflib.get_close_matches(name_key(name), self.positions, n=1)
-        hint = f' Did you mean "{self.names[self.positions[close[0]][0]]}"?' if close else ""
-        raise UserError(
-            f'{self.path} has no column "{name}".{hint} Its columns are {self.listing()}.'
-        )
+        raise lacking(self.path, "column", name, self.names)
 
-    def _head_cells(self, positions: Collection[int]) -> list[str]:
-        return [row[i] for row in self.sheet.head[self.skip :] for i in positions if i < len(row)]
+    def _sample(self, position: int) -> list[str]:
+        cells = (row[position] for row in self.sheet.head[self.skip :] if position < len(row))
+        return [cell.strip() for cell in cells if cell.strip()]
 
-    def _decimal_mark(self, positions: Collection[int]) -> str | None:
-        cells = self._head_cells(positions)
-        mark = find_decimal_mark(cells)
-        if mark is None and isinstance(self.sheet, TextSheet) and self.sheet.separator == ";":
-            for cell in filter(COULD_BE_THOUSANDS.fullmatch, cells):
-                raise UserError(
-                    f'{self.path}: cannot tell whether "{cell}" has decimals or thousands. Name '
-                    'the decimal mark in a spec: `decimal: ","` or `decimal: "."`.'
-                )
-        return mark
+    def _place(self, row: int) -> str:
+        return f"{self.path}, row {row}"
 
 
 def _find_header(head: list[list[str]], expected: Collection[str]) -> tuple[int, int]:
@@ -220,24 +274,19 @@ def _find_header(head: list[list[str]], expected: Collection[str]) -> tuple[int,
     return (best, fit(best)[0]) if head and fit(best) != (0, 0) else (-1, 0)
 
 
+def _fit(expected: Collection[str], head: list[list[str]]) -> tuple[int, bool]:
+    """How many names the header has, and whether a row of names is as wide as the data below it."""
+    agrees = any(
+        len(upper) == len(lower) > 1 and _is_data(lower, True) and not _is_data(upper, True)
+        for upper, lower in pairwise(head)
+    )
+    return _find_header(head, expected)[1], agrees
+
+
 def _is_data(row: list[str], below_header: bool = False) -> bool:
     """Without a header to go by, "Serial number, 1234" must not pass for data."""
     return sum(map(is_value, row)) >= (1 if below_header else 2)
 
 
-def _rows_without_data(block: pl.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    first = block.to_series(0)
-    empty, summary = np.zeros((2, len(block)), bool)
-    if first.dtype == pl.String:
-        summary[-10:] = [str(cell).strip(" :").lower() in SUMMARIES for cell in first[-10:]]
-    if all(column.null_count() for column in block.get_columns()[1:]):
-        blank = first.is_null() | (
-            first.str.strip_chars() == "" if first.dtype == pl.String else False
-        )
-        rest = block[:, 1:].select(pl.all_horizontal(pl.all().is_null())).to_series()
-        empty = (blank & rest).to_numpy()
-    return empty, summary
-
-
-def _place(path: Path, row: np.ndarray, column: str | None, index: int) -> str:
-    return f"{path}, row {row[index]}" + (f', column "{column}"' if column else "")
+def _locate(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
+    return place(row[index]) + (f', column "{column}"' if column else "")

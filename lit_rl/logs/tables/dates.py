@@ -1,0 +1,174 @@
+"""Seconds from dates as text, in any usual spelling."""
+
+import re
+from collections import Counter
+from datetime import datetime
+from functools import cache
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+import polars as pl
+
+from lit_rl.errors import UserError
+from lit_rl.logs.tables.cells import BLANKS, PADDING, Locate
+
+DAY = 86400
+GAP_IN_STEPS = 4.5  # so that three lost rows are not a gap, four are, and jitter decides nothing
+YEAR_1899 = -2240524800
+SAMPLE = 1000
+UNREAD = np.inf
+# polars is five times quicker where a fraction's length is fixed, so those come first.
+TIMES_OF_DAY = [
+    *(
+        f"{join}%H:%M{rest}{zone}"
+        for join in " T"
+        for rest in (":%S", ":%S%.3f", ":%S%.6f", ":%S%.f", "")
+        for zone in ("", "Z", "%#z", " %#z")
+    ),
+    " %I:%M:%S%.f %p",
+    " %I:%M %p",
+    "",
+]
+UNAMBIGUOUS_DATES = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d-%b-%y", "%d-%b-%Y"]
+UNAMBIGUOUS_DATES += ["%d %B %Y", "%B %d, %Y", "%B %d %Y"]
+DATE_ORDERS = [
+    [*UNAMBIGUOUS_DATES, "%y-%m-%d"],
+    [f"%d{mark}%m{mark}{year}" for mark in "/.-" for year in ("%y", "%Y")],
+    [f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%y", "%Y")],
+]
+ZONE_NAME = r"(\d|[AP]M) +\(?([A-Z]{3,5}|[A-Z]\w+/[\w/-]+)\)?$"
+GERMAN_ZONES = {"MEZ": "CET", "MESZ": "CEST"}
+
+
+def from_dates(text: pl.Series, time_format: str | None, locate: Locate) -> np.ndarray:
+    """Tries each order of day, month and year, and refuses to choose where the choice matters."""
+    orders = [[date + time for date in dates for time in TIMES_OF_DAY] for dates in DATE_ORDERS]
+    if time_format:
+        orders = [[time_format.removesuffix("%Z").rstrip()]]  # polars would ignore the zone
+    sample = text.gather_every(1 + len(text) // SAMPLE)
+    unread = [np.isinf(_parse(sample, formats)).sum() for formats in orders]
+    readings = [_parse(text, x) for x, n in zip(orders, unread, strict=True) if n == min(unread)]
+    best, *others = sorted(readings, key=_misfit) if len(readings) > 1 else readings
+    refuse_unread(np.isinf(best), text, locate)
+    for other in others:
+        shift = other - best
+        if (
+            _misfit(other) == _misfit(best)
+            and (differs := abs(shift - shift[np.isfinite(shift).argmax()]) > 1).any()
+        ):
+            row = int(differs.argmax())
+            raise UserError(
+                f'{locate(row)}: cannot tell the day from the month in "{text[row]}". Add its '
+                'format to the spec, as in `time_format: "%d/%m/%Y %H:%M"` (day first).'
+            )
+    place = sample.str.extract(ZONE_NAME, 2).drop_nulls().first()
+    return (
+        _in_utc(best, place) if place and "/" in place and place in available_timezones() else best
+    )
+
+
+def usual_step(times: np.ndarray) -> float:
+    steps = np.abs(np.diff(times))
+    return median(steps[steps > 0])
+
+
+def median(steps: np.ndarray) -> float:
+    """0 if there are none. NumPy is at its slowest where nearly all are equal, as steps are."""
+    return float(pl.Series(steps).median() or 0)
+
+
+def refuse_unread(unread: np.ndarray, text: pl.Series, locate: Locate) -> None:
+    if unread.any():
+        row = int(unread.argmax())
+        raise UserError(
+            f'{locate(row)}: cannot read "{text[row][:60]}" as a time. Fix the cell, or add the '
+            'format to the spec, as in `time_format: "%d/%m/%Y %H:%M"`.'
+        )
+
+
+def without_blanks(text: pl.Series) -> pl.Series:
+    text = text.str.strip_chars(PADDING)
+    return text.set(text.str.to_lowercase().is_in(BLANKS), None)
+
+
+def read_dates(cells: pl.Series, pattern: str) -> np.ndarray:
+    """NaN where the pattern does not fit."""
+    dates = pl.first().str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+    seconds = dates.dt.epoch("us") / 1e6
+    plausible = pl.when(pl.first() >= YEAR_1899).then(pl.first())  # %Y would read 07 as the year 7
+    return (
+        cells.to_frame().lazy().select(seconds).select(plausible).collect().to_series().to_numpy()
+    )
+
+
+def _in_utc(seconds: np.ndarray, place: str) -> np.ndarray:
+    """A place such as Europe/Berlin does not say whether it is summer there."""
+    local = pl.Series(np.round(seconds * 1e6), nan_to_null=True).cast(pl.Int64).cast(pl.Datetime)
+    zoned = local.dt.replace_time_zone(place, ambiguous="earliest", non_existent="null")
+    return zoned.dt.epoch("us").to_numpy() / 1e6
+
+
+def _misfit(seconds: np.ndarray) -> tuple[int, int]:
+    """With day and month swapped, a log that runs through midnight would leap by a month."""
+    times = seconds[np.isfinite(seconds)]
+    step = usual_step(times)
+    leaps = (np.abs(np.diff(times)) > GAP_IN_STEPS * step).sum() if step < DAY else 0
+    return int(np.isinf(seconds).sum()), int(leaps)
+
+
+def _parse(text: pl.Series, formats: list[str]) -> np.ndarray:
+    """One column may need several formats: spreadsheets leave out midnight, or zero seconds."""
+    seconds, tidied = np.full(len(text), np.nan), False
+    rows: np.ndarray | slice = slice(None)
+    left = text.is_not_null().to_numpy()
+    shift: np.ndarray | float = 0
+    while left.any():
+        first = text[int(left.argmax()) :][:1]
+        signs = set(first[0])
+        likely = (x for x in formats if signs.issuperset(re.sub(r"%[#.\d]*\w| ", "", x)))
+        pattern = next((x for x in likely if not np.isnan(read_dates(first, x)[0])), None)
+        if pattern is None and (tidied or _tidy(first)[0].equals(first)):
+            break
+        if not left.all():
+            text, rows = text.filter(left), np.arange(len(seconds))[rows][left]
+            shift = shift[left] if isinstance(shift, np.ndarray) else shift
+        if pattern is None:
+            (text, shift), tidied = _tidy(text), True
+            left = text.is_not_null().to_numpy()
+        else:
+            seconds[rows] = read = read_dates(text, pattern) + shift
+            left = np.isnan(read)
+    if left.any():
+        seconds[np.arange(len(seconds))[rows][left]] = UNREAD
+    return seconds
+
+
+def _tidy(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
+    """Takes out what no pattern reads, and gives the seconds that make up for it."""
+    text = without_blanks(text).str.replace(r"^(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", "")
+    text = text.str.replace(r"(:\d\d),(\d)", "$1.$2").str.replace(r"(\d), +(\d+:)", "$1 $2")
+    text = text.str.replace(r" *(?:UTC|GMT)([-+])(\d)(:\d\d)?$", "${1}0$2$3")
+    text = text.str.replace(r" *(?:UTC|GMT)([-+])", "$1")
+    shift = DAY * text.str.contains("[ T]24:00").fill_null(False).to_numpy().astype(float)
+    zones = text.str.extract(ZONE_NAME, 2).replace(GERMAN_ZONES)
+    if offsets := _offsets(frozenset(zones.drop_nulls().unique())):
+        shift -= zones.replace_strict(offsets, default=0.0).to_numpy()
+        text = text.str.replace(ZONE_NAME, "$1")
+    return text.str.replace("([ T])24:00", "${1}00:00"), shift
+
+
+@cache
+def _offsets(names: frozenset[str]) -> dict[str, float]:
+    """Seconds ahead of UTC, in the places that use the most of these names: CST is several.
+
+    One name that is not known shifts all times alike, and does no harm. Two are not read.
+    """
+    votes: dict[str, Counter] = {name: Counter() for name in names}
+    for place in map(ZoneInfo, sorted(available_timezones()) if names else ()):
+        seasons = [datetime(2025, month, 15, tzinfo=place) for month in (1, 7)]
+        used = {str(day.tzname()): day.utcoffset() for day in seasons if day.tzname() in names}
+        for name, offset in used.items():
+            votes[name][offset] += 1000 ** len(used)
+    if not all(votes.values()):
+        return dict.fromkeys(names, 0.0) if len(names) == 1 else {}
+    return {name: count.most_common(1)[0][0].total_seconds() for name, count in votes.items()}
