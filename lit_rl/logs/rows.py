@@ -93,7 +93,7 @@ def outside_limits(rows: Rows) -> list[str]:
             if more := np.count_nonzero(changes(values)[outside[1:]]):  # one held value is one
                 rule += f" (and {more:,} more)"
             faults.append(
-                f'{rows.locate(outside[0])}, column "{name}": {values[outside[0]]!s}'.removesuffix(
+                f'{rows.locate(int(outside[0]))}, column "{name}": {values[outside[0]]!s}'.removesuffix(
                     ".0"
                 )
                 + f" is {rule}. Fix the cell, or widen actions.{name}."

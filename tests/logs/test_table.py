@@ -38,6 +38,7 @@ def assert_clean(log):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-", "−"),
         CLEAN.upper(),
+        CLEAN.replace("1.5", "１．５"),
         "# " + CLEAN,
         "Oven 7, 2024\nSerial,1234\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),

@@ -100,11 +100,20 @@ def test_zones_that_are_not_known_to_differ_by_anything_are_refused(raw):
 
 
 @pytest.mark.parametrize("key", ["[day, t]", "t", "day"])
-@pytest.mark.parametrize("day", ["2026-03-1{}", "1{}.03.2026", "2026031{}"])
+@pytest.mark.parametrize(
+    "day", ["2026-03-1{}", "1{}.03.2026", "2026031{}", "{}/3/2026", "4609{}", "March {}, 2026"]
+)
 def test_an_outage_of_a_day_shows_in_the_date_column(raw, steps, key, day):
     times = [f"{day.format(3 + (i > 2))};08:0{i}" for i in range(5)]
     assert steps(raw(timed(times, "day;t"), time=key)) == [(0, 1), (1, 2), (3, 4)]
     assert len(raw(time="[t]", time_format='"%H:%M"')) == 4
+
+
+def test_day_and_month_are_asked_for_if_they_decide_an_episode(raw):
+    table = timed([f"{day}/3/2026 08:0{minute}" for day in (3, 4) for minute in range(3)])
+    assert len(raw(table, time="t")) == 4
+    with pytest.raises(UserError, match=r"row 5.*the day from the month"):
+        raw(time="t", gap="2d")
 
 
 def test_a_date_given_only_when_it_changes(raw):

@@ -44,7 +44,8 @@ def bad_rows(contents: Contents, column: str, good: list[str] | None, unsure: bo
     """Beside a word or code that is good, all else is bad. A blank declares nothing."""
     cells = contents.labels[column]
     kinds = cells.unique().drop_nulls()
-    words = kinds.cast(pl.String).str.strip_chars(' "').str.to_lowercase().str.strip_suffix(".0")
+    words = kinds.cast(pl.String).str.normalize("NFKC").str.strip_chars(' "').str.to_lowercase()
+    words = words.str.strip_suffix(".0")
     is_good = words.is_in(good) if good else words.str.contains(f"^({GOOD})$")
     is_bad = words.str.contains(rf"^({BAD}|\d+)$") if unsure else words != ""
     rows = cells.is_in(kinds.filter(is_bad & ~is_good).implode()).fill_null(False).to_numpy()

@@ -144,9 +144,12 @@ def _read_times(files: list[_File], spec: Spec) -> list[Times]:
     def read(group: list[_File], cells: pl.Series, time_format: str | None) -> Times:
         sizes = [len(file.starts) for file in group]
         locate = partial(locate_in, [file.contents for file in group], sizes, column=cells.name)
-        return read_times(cells, time_format, spec.time_unit, group[0].contents.decimal, locate)
+        return read_times(
+            cells, time_format, spec.time_unit, gap, group[0].contents.decimal, locate
+        )
 
     found = []
+    gap = max(x.amount * (x.unit or 1) if x else 0 for x in (spec.gap, spec.period))
     for _, each in groupby(((file, joined(file)) for file in files), spelling):
         group, cells = map(list, zip(*each, strict=True))
         completed = isinstance(spec.time, str) and len(group[0].time) > 1

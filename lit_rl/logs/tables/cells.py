@@ -116,6 +116,8 @@ class Column:
     def _tidy(self, cells: pl.Series, decimal: str | None, locate: Locate) -> pl.Series:
         """The slow way, for cells with words, units, typographic signs or grouped thousands."""
         tidy = cells.str.strip_chars(PADDING)
+        if (full_width := tidy.str.contains("[\uff01-\uff5e]")).any():  # only these: 10² is not 102
+            tidy = tidy.str.normalize("NFKC").zip_with(full_width, tidy)
         meanings = dict.fromkeys(BLANKS, np.nan) | TRUTHS | self.words
         meanings |= dict.fromkeys(self.missing, OUTAGE)
         known = tidy.str.to_lowercase().replace_strict(

@@ -40,8 +40,11 @@ ZONE_NAME = r"(\d|[AP]M) +\(?([A-Z]{3,5}|[A-Z]\w+/[\w/-]+)\)?$"
 GERMAN_ZONES = {"MEZ": "CET", "MESZ": "CEST"}
 
 
-def from_dates(text: pl.Series, time_format: str | None, locate: Locate) -> np.ndarray:
-    """Tries each order of day, month and year, and refuses to choose where the choice matters."""
+def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Locate) -> np.ndarray:
+    """Tries each order of day, month and year, and refuses to choose where the choice matters.
+
+    It does not where it only lengthens a pause that is above `gap` seconds, and ends an episode.
+    """
     orders = [[date + time for date in dates for time in TIMES_OF_DAY] for dates in DATE_ORDERS]
     if time_format:
         orders = [[time_format.removesuffix("%Z").rstrip()]]  # polars would ignore the zone
@@ -50,13 +53,12 @@ def from_dates(text: pl.Series, time_format: str | None, locate: Locate) -> np.n
     readings = [_parse(text, x) for x, n in zip(orders, unread, strict=True) if n == min(unread)]
     best, *others = sorted(readings, key=_misfit) if len(readings) > 1 else readings
     refuse_unread(np.isinf(best), text, locate)
-    for other in others:
-        shift = other - best
-        if (
-            _misfit(other) == _misfit(best)
-            and (differs := abs(shift - shift[np.isfinite(shift).argmax()]) > 1).any()
-        ):
-            row = int(differs.argmax())
+    for other in (x for x in others if _misfit(x) == _misfit(best)):
+        order = np.argsort(best, kind="stable")
+        ours, theirs = np.diff(best[order]), np.diff(other[order])
+        pause = np.minimum(ours, theirs) > max(gap, GAP_IN_STEPS * usual_step(best))
+        if (differs := (np.abs(ours - theirs) > 1) & ~pause).any():
+            row = int(order[differs.argmax() + 1])
             raise UserError(
                 f'{locate(row)}: cannot tell the day from the month in "{text[row]}". Add its '
                 'format to the spec, as in `time_format: "%d/%m/%Y %H:%M"` (day first).'

@@ -36,7 +36,8 @@ SECONDS = {
 CLOCK = r"(?i)^(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?\s*([ap]m)?$"
 NO_DATE = r"^(1899-12-3[01]|190[04]-01-01) "  # what spreadsheets put before a time of day
 TIME_OF_DAY = rf"({NO_DATE}|^)\d\d?:\d\d"
-DATE = r"^(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|(?:19|20)\d\d[01]\d[0-3]\d)(?: 00:00:00[.0]*)?$"
+DATE = r"^(\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}|(?:19|20)\d\d[01]\d[0-3]\d)(?: 00:00:00[.0]*)?$"
+SERIAL = r"^([3-6]\d{4})(?:\.0)?$"  # a spreadsheet's count of days
 YEAR_1905, YEAR_1990, YEAR_2100 = -2051222400, 631152000, 4102444800
 SPREADSHEET_DAYS = (32874, 73051)  # 1990 to 2100
 COMPACT = {3: ["%H%M"], 4: ["%H%M"], 5: ["%H%M%S"], 6: ["%H%M%S"], 8: ["%Y%m%d"]}
@@ -78,7 +79,9 @@ def date_and_clock(table: Table, name: str) -> list[str]:
     """A column of dates or of clock times, with the nearest that is its other half."""
 
     def kind(name: str) -> str | None:
-        cells = [x for x in table.sample(name) if re.match(r"\d", x)]
+        cells = [x for x in table.sample(name) if re.match(r"\d|\w+ \d+,", x)]
+        if re.search("date|day|datum", name_key(name)) and cells and re.match(SERIAL, cells[0]):
+            return DATE
         fits = (x for x in (TIME_OF_DAY, DATE) if cells and all(re.match(x, y) for y in cells))
         return next(fits, None)
 
@@ -93,7 +96,8 @@ def date_and_clock(table: Table, name: str) -> list[str]:
 def join_parts(parts: Sequence[pl.Series]) -> pl.Series:
     """One text from a date, which may be given only when it changes, and a time of day."""
     date, *rest = (without_blanks(part.cast(pl.String)) for part in parts)
-    text = date.str.replace(DATE, "$1").forward_fill()
+    serial = (date.str.extract(SERIAL).cast(pl.Int32) - 25569).cast(pl.Date).cast(pl.String)
+    text = serial.fill_null(date.str.replace(DATE, "$1")).forward_fill()
     for part in rest:
         text = text + " " + part.str.replace(NO_DATE, "")
     return text
@@ -103,6 +107,7 @@ def read_times(
     cells: pl.Series,
     time_format: str | None,
     unit: float | None,
+    gap: float,
     decimal: str | None,
     locate: Locate,
 ) -> Times:
@@ -133,7 +138,7 @@ def read_times(
     if time_format in ("%H%M", "%H%M%S"):
         text = "19000101" + text.str.strip_chars().str.zfill(len(time_format))
         time_format = f"%Y%m%d{time_format}"
-    return Times(_date_or_clock(from_dates(text, time_format, locate)))
+    return Times(_date_or_clock(from_dates(text, time_format, gap, locate)))
 
 
 def _from_numbers(
