@@ -92,10 +92,9 @@ def outside_limits(rows: Rows) -> list[str]:
         if len(outside := np.flatnonzero(wrong & np.isfinite(values) & rows.wanted)):
             if more := np.count_nonzero(changes(values)[outside[1:]]):  # one held value is one
                 rule += f" (and {more:,} more)"
+            place, value = rows.locate(int(outside[0])), str(values[outside[0]]).removesuffix(".0")
             faults.append(
-                f'{rows.locate(int(outside[0]))}, column "{name}": {values[outside[0]]!s}'.removesuffix(
-                    ".0"
-                )
-                + f" is {rule}. Fix the cell, or widen actions.{name}."
+                f'{place}, column "{name}": {value} is {rule}. Fix the cell, or widen '
+                f"actions.{name}."
             )
     return faults

@@ -136,12 +136,16 @@ def _spans(
     known: np.ndarray,
 ) -> np.ndarray:
     """A chain goes on a little beyond its ends, since only some of the landmarks are met."""
-    start, stop = np.flatnonzero(linked), np.flatnonzero(linked) + 1
-    length = row[stop] - row[start]
-    pace = length.sum() / (place[stop] - place[start]).sum()
-    reach = 8 * length.mean()
-    low = row[start] - np.minimum(reach, pace * (place[start] - bounds[0])).round().astype(int)
-    high = row[stop] + np.minimum(reach, pace * (bounds[1] - place[stop])).round().astype(int)
+    start = np.flatnonzero(linked)
+    stop = start + 1
+    length = int((row[stop] - row[start]).sum())
+    pace, reach = length / int((place[stop] - place[start]).sum()), 8 * length / len(start)
+
+    def onward(places_left: np.ndarray) -> np.ndarray:
+        return np.rint(np.minimum(reach, pace * places_left)).astype(int)
+
+    low = row[start] - onward(place[start] - bounds[0])
+    high = row[stop] + onward(bounds[1] - place[stop])
     first_rows, episode = np.append(np.flatnonzero(rows.starts), len(rows)), rows.episode
     low = np.maximum(low, first_rows[episode[row[start]]])
     high = np.minimum(high + 1, first_rows[episode[row[stop]] + 1])

@@ -31,7 +31,7 @@ FUNCTIONS = {
     "clip": lambda x, low, high: np.clip(x, low, high),
 }
 OVER_ROWS = ("lag", "diff", "mean", "next")
-OPERATORS = {
+OPERATORS: dict[type, Callable] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -74,13 +74,11 @@ class Formula:
         try:
             self.tree = ast.parse(plain, mode="eval")
             # Pairs of a column and a word that it is compared with, which `bind` makes a number.
-            self.words = [
-                (node.left, node.comparators[0]) for node in ast.walk(self.tree) if _has_word(node)
-            ]
+            self.words: list[Any] = [*filter(None, map(_column_and_word, ast.walk(self.tree)))]
             nodes = [x for x in ast.walk(self.tree) if x not in [word for _, word in self.words]]
             if not all(map(_is_arithmetic, nodes)):
                 raise SyntaxError
-            called = [node.func for node in nodes if isinstance(node, ast.Call)]
+            called: list[Any] = [node.func for node in nodes if isinstance(node, ast.Call)]
             self.looks_ahead = any(function.id == "next" for function in called)
             self.names = [x for x in nodes if isinstance(x, ast.Name) and x not in called]
             for name in self.names:
@@ -115,12 +113,12 @@ class Formula:
             name: partial(getattr(_Episodes, name), _Episodes(starts)) for name in OVER_ROWS
         }
         evaluator = SimpleEval(OPERATORS, FUNCTIONS | over_rows)
+        evaluate = partial(evaluator.eval, "formula")
         evaluator.nodes |= {
             ast.Name: value_of,
             ast.Constant: lambda node: 0.0 if isinstance(node.value, str) else float(node.value),
             ast.BoolOp: lambda node: reduce(OPERATORS[type(node.op)], map(evaluate, node.values)),
         }
-        evaluate = partial(evaluator.eval, "formula")
         with np.errstate(all="ignore"):
             return _finite(np.broadcast_to(evaluate(self.tree.body), len(starts)))
 
@@ -158,11 +156,13 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return np.where(infinite, np.nan, values) if (infinite := np.isinf(values)).any() else values
 
 
-def _has_word(node: Any) -> bool:
+def _column_and_word(node: ast.AST) -> tuple[ast.Name, ast.Constant] | None:
     match node:
-        case ast.Compare(ast.Name(), [ast.Eq() | ast.NotEq()], [ast.Constant(str())]):
-            return True
-    return False
+        case ast.Compare(
+            ast.Name() as name, [ast.Eq() | ast.NotEq()], [ast.Constant(str()) as word]
+        ):
+            return name, word
+    return None
 
 
 def _is_arithmetic(node: ast.AST) -> bool:

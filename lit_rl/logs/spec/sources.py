@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from lit_rl.logs.spec.alignment import Samples, align, in_time_order
 from lit_rl.logs.spec.quality import bad_rows, quality_columns
 from lit_rl.logs.spec.spec import Spec
 from lit_rl.logs.tables.episodes import group_episodes
-from lit_rl.logs.tables.table import Contents, Table, lacking, name_key
+from lit_rl.logs.tables.table import Contents, Table, lacking, name_key, place_of
 from lit_rl.logs.tables.times import Times, date_and_clock, join_parts, label, read_times
 
 
@@ -57,12 +58,9 @@ class _File:
     def __init__(self, path: Path, spec: Spec) -> None:
         self.spec, self.path = spec, path
         time = [spec.time] if isinstance(spec.time, str) else spec.time or []
-        labels = {name: pl.String for name in (*time, spec.episode) if name}
-        labels |= {
-            name: dtype
-            for name, dtype in [(spec.tag, pl.Categorical), (spec.value, pl.Float64)]
-            if name
-        }
+        kinds = [(spec.episode, pl.String), (spec.tag, pl.Categorical), (spec.value, pl.Float64)]
+        labels: dict[str, Any] = dict.fromkeys(time, pl.String)
+        labels |= {name: dtype for name, dtype in kinds if name}
         table = Table(path, spec.layout, [*labels, *([] if spec.value else spec.numbers)])
         self.time = date_and_clock(table, spec.time) if isinstance(spec.time, str) else time
         if spec.time_format not in (None, "%H:%M", "%H:%M:%S") and self.time != time:
@@ -98,11 +96,8 @@ class _File:
         for tag, rows in self.tags().items():
             if name := names.get(name_key(tag)):
                 cells = contents.labels[spec.value].gather(rows)
-                values = spec.numbers[name].read(
-                    cells,
-                    contents.decimal,
-                    lambda i, rows=rows: contents.locate(rows[i], spec.value),
-                )
+                locate = partial(place_of, contents.place, contents.row[rows], spec.value)
+                values = spec.numbers[name].read(cells, contents.decimal, locate)
                 yield name, rows, self._marked(spec.value, values.to_numpy(), rows)
 
     def tags(self) -> dict[str, np.ndarray]:

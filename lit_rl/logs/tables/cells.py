@@ -52,7 +52,7 @@ def find_decimal_mark(columns: Iterable[pl.Series], separator: str) -> tuple[str
     1,23 and 1.234,5 show it. 1.234 does not, and is in doubt where a writer may have grouped
     thousands: between semicolons, or in a column that writes its smaller numbers whole.
     """
-    shown, unclear, doubt = set(), set(), ""
+    shown, unclear, doubt = set[str](), set[str](), ""
     for cells in columns:
         if not cells.str.contains_any([".", ","]).any():
             continue

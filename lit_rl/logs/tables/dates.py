@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from datetime import datetime
 from functools import cache
+from typing import cast
 from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
@@ -63,10 +64,8 @@ def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Loc
                 f'{locate(row)}: cannot tell the day from the month in "{text[row]}". Add its '
                 'format to the spec, as in `time_format: "%d/%m/%Y %H:%M"` (day first).'
             )
-    place = sample.str.extract(ZONE_NAME, 2).drop_nulls().first()
-    return (
-        _in_utc(best, place) if place and "/" in place and place in available_timezones() else best
-    )
+    place = "".join(sample.str.extract(ZONE_NAME, 2).drop_nulls()[:1])
+    return _in_utc(best, place) if "/" in place and place in available_timezones() else best
 
 
 def usual_step(times: np.ndarray) -> float:
@@ -76,7 +75,7 @@ def usual_step(times: np.ndarray) -> float:
 
 def median(steps: np.ndarray) -> float:
     """0 if there are none. NumPy is at its slowest where nearly all are equal, as steps are."""
-    return float(pl.Series(steps).median() or 0)
+    return cast(float, pl.Series(steps).median() or 0.0)
 
 
 def refuse_unread(unread: np.ndarray, text: pl.Series, locate: Locate) -> None:

@@ -28,9 +28,10 @@ def group_episodes(
     episode = np.repeat(first_run.to_series().to_numpy(), lengths)
     warnings = []
     if len(returns := np.flatnonzero(episode[1:] < episode[:-1])):
+        place = contents.locate(int(returns[0]) + 1, column)
         warnings.append(
-            f"{contents.locate(returns[0] + 1, column)}: an earlier episode's name comes back, and "
-            "its rows were put together. If these are different episodes, name them differently."
+            f"{place}: an earlier episode's name comes back, and its rows were put together. If "
+            "these are different episodes, name them differently."
         )
         order = np.argsort(episode, kind="stable")
         contents.keep(order)

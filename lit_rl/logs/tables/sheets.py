@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, cast
 from zipfile import BadZipFile, ZipFile
 
 import fastexcel
@@ -106,9 +106,9 @@ class ParquetSheet:
         self.lists = {
             cells.name: [f"{cells.name}_{i}" for i in range(min(size, MAX_COLUMNS + 1))]
             for cells in top
-            if cells.dtype in (pl.List, pl.Array)
+            if isinstance(cells.dtype, pl.List | pl.Array)
             and cells.dtype.inner.is_numeric() | (cells.dtype.inner == pl.Boolean)
-            and (size := _as_list(cells).list.len().max())
+            and (size := cast(int, _as_list(cells).list.len().max()))
         }
         top = self._spread(top, {}, 0)
         self.head = [top.columns]

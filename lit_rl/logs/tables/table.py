@@ -56,7 +56,7 @@ class Contents:
     removed: Counter[str]
 
     def locate(self, index: int, column: str | None = None) -> str:
-        return _locate(self.place, self.row, column, index)
+        return place_of(self.place, self.row, column, index)
 
     def keep(self, which: np.ndarray) -> None:
         """Keeps the rows with these indices, in this order."""
@@ -138,7 +138,7 @@ class Table:
                 maybe_short.append(row[last.is_null().to_numpy()])
             decimal = decimal or self._decimal_mark(block, numeric)
             for name, column in numbers.items():
-                locate = partial(_locate, self._place, row, name)
+                locate = partial(place_of, self._place, row, name)
                 parts[name].append(column.read(block.to_series(position[name]), decimal, locate))
             for name, text in texts.items():
                 text.append(block.to_series(position[name]))
@@ -288,5 +288,5 @@ def _is_data(row: list[str], below_header: bool = False) -> bool:
     return sum(map(is_value, row)) >= (1 if below_header else 2)
 
 
-def _locate(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
+def place_of(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
     return place(row[index]) + (f', column "{column}"' if column else "")

@@ -60,7 +60,7 @@ class Times:
 
     def length(self, duration: Duration | None, source: str) -> float | None:
         if duration is None or duration.unit is None:
-            return duration and duration.amount
+            return duration.amount if duration else None
         if self.unit is None:
             raise UserError(
                 f"{source}: the times may be seconds, or a spreadsheet's days. Add "
