@@ -13,7 +13,8 @@ model:
     lr: 0.001
     lr_end: 0.00005
     lr_steps: 40000
-    gamma: 0.995
+    gamma: 0.99
+    action_gap: 0.7  # one push changes the value so little that errors would drown it
     n_step: 10
     batch_size: 64
     updates_per_step: 0.25
