@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 SLACK = 2.0  # the factor stays until it is this many times off, since each change jolts learning
 SURPRISE = 30.0  # a reward of this many units cannot wait for the next fit
-SPIKE = 1e6  # times the median reward
+SPIKE = 1e5  # times the 99th percentile of the rewards' sizes
 logger = logging.getLogger(__name__)
 
 
@@ -89,8 +89,8 @@ class RewardUnits(nn.Module):
 
 def warn_of_a_spike(rewards: np.ndarray) -> None:
     sizes = np.abs(rewards[rewards != 0])
-    if sizes.size and sizes.max() > SPIKE * (median := float(np.median(sizes))):
+    if sizes.size and sizes.max() > SPIKE * (usual := np.quantile(sizes, 0.99, method="lower")):
         logger.warning(
             f"\nWarning: the reward {rewards[np.abs(rewards).argmax()]:g} dwarfs the usual "
-            f"{median:g}, so little else will be learned. If it is a fault, limit the rewards."
+            f"{usual:g}, so little else will be learned. If it is a fault, limit the rewards."
         )
