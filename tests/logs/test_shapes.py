@@ -149,8 +149,10 @@ def test_a_quality_that_has_two_readings_names_its_key(raw):
     with pytest.raises(UserError, match=r"row 4.*`quality: quality`"):
         raw(qualified("quality", "Good", "Bad"))
     assert len(raw(quality="{}")) == 4
-    with pytest.raises(UserError, match=r"which of 0, 1 means.*`good:"):
+    with pytest.raises(UserError, match=r'row 2.*"0" may mean a good value or a bad.*`good:'):
         raw(qualified("code", 0, 1), quality="code")
+    with pytest.raises(UserError, match=r'row 4.*"OFF" may mean'):
+        raw(qualified("heater status", "OK", "OFF"))
 
 
 @pytest.mark.parametrize("dtype", [pl.List(pl.Float64), pl.Array(pl.Int32, 2)])
@@ -181,6 +183,7 @@ def proposed(path, save):
         "time,temp,temp quality,valve\n0,1,Good,7\n1,2,Good,7\n2,3,Good,7\n3,0,Bad,7\n",
         "Day,Clock,valve,temp\n2026-01-01,08:00,7,1\n2026-01-01,08:01,7,2\n2026-01-01,08:02,7,3\n",
         "Batch,valve,temp\n1,7,1\n1,7,2\n1,7,3\n2,7,4\n",
+        "start,seconds,valve,temp\n2026-01-01,0,7,1\n2026-01-01,1,,2\n" + "2026-01-01,2,,3\n" * 2,
     ],
 )
 def test_the_spec_proposed_for_a_table_reads_it(save, table):

@@ -4,6 +4,7 @@ import tempfile
 import zipfile
 from compression import bz2, gzip, lzma, zstd
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +92,7 @@ def test_spec_settles_what_cannot_be_told(save, raw):
         ("n,temp,heater\n1,1,1\n2,2\n3,3,3\n", "row 3: 2 cells.*`short_rows: pad`"),
         ('a,temp,heater\n"x\ny",1,\n"1,5",2\n,3,3\n', "row 3: 2 cells"),
         ("Time (s) temp heater note\n0 1 2 3\n1 2 3 4\n", "row 2: 4 cells for 5.*`columns:`"),
+        ("Flow, l/s,temp,heater,fan\n0,1,2,3\n1,2,3,4\n", "row 2: 4 cells for 5"),
         ("temp,heater\n1 °C,1\n2 °F,2\n", 'row 3.* the unit "°F", and .*row 2.* the unit "°C"'),
         ("temp,heater\n1,1\n503 Error,2\n", 'the unit "Error", and .*row 2.* has no unit'),
         ("temp\theater\n999\t1\n1.000\t2\n", 'whether "1.000".*`decimal:'),
@@ -212,6 +214,15 @@ def test_words_in_a_workbooks_column_leave_its_numbers_whole(tmp_path, raw):
     write_book(tmp_path / "a.xlsx", Data=[["temp", "heater"], *([cell, 1] for cell in cells)])
     log = raw(files="a.xlsx", missing="Bad")
     np.testing.assert_array_equal(log.observations[:, 0], np.float32([3.25e-12, 1.012, 1012]))
+
+
+def test_a_column_of_durations_and_words_does_not_stop_a_workbook(tmp_path, raw):
+    rows = [[-1.5, 10, timedelta(1)], [1234.5, 20, "late"], [3, 30]]
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"default_date_format": "[h]:mm"}) as book:
+        sheet = book.add_worksheet()
+        for i, row in enumerate([["temp", "heater", "run time"], *rows]):
+            sheet.write_row(i, 0, row)
+    assert_clean(raw(files="a.xlsx"))
 
 
 def test_parquet_with_a_spec(tmp_path, raw):

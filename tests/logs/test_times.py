@@ -23,6 +23,13 @@ def assert_one_minute_then_two(raw, table=None, **keys):
         *([(1706745540 + s) * 10**digits for s in (0, 60, 180)] for digits in (0, 3, 6, 9)),
         (202401312359, 202402010000, 202402010002),
         (20240131235900, 20240201000000, 20240201000200),
+        (202401312359, 202401312400, 202402010002),
+        (20240131235900.5, 20240201000000.5, 20240201000200.5),
+        (20240131235900000, 20240201000000000, 20240201000200000),
+        ("20240131T235900Z", "20240201T000000Z", "20240201T000200Z"),
+        [f"Mon Mar  2 08:0{x}:00 CET 2026" for x in (0, 1, 3)],
+        [f"2026-03-02T08:0{x}:00+01:00[Europe/Paris]" for x in (0, 1, 3)],
+        [f"3/2/2026 8:0{x} AM W. Europe Standard Time" for x in (0, 1, 3)],
         ("20240131 23:59", "20240201 00:00", "20240201 00:02"),
         ("2024-01-31 23:59", "2024-01-31 24:00", "2024-02-01 00:02"),
         ("23:59:00", "24:00:00", "00:02:00"),
@@ -119,6 +126,20 @@ def test_day_and_month_are_asked_for_if_they_decide_an_episode(raw):
 def test_a_date_given_only_when_it_changes(raw):
     times = ["2026-03-01;23:59:00", "2026-03-02;00:00:00", ";00:02:00"]
     assert_one_minute_then_two(raw, timed(times, "day;t"), time="[day, t]")
+
+
+def test_a_code_beside_the_clock_is_not_taken_for_its_date(raw):
+    times = [f"2026-A-{i};{clock}" for i, clock in enumerate(("8:00:00", "8:01:00", "8:03:00"))]
+    assert_one_minute_then_two(raw, timed(times, "lot;t"))
+
+
+@pytest.mark.parametrize(
+    ("time_format", "cell"),
+    [("%-d|%-m|%Y %H.%M%:z", "2|3|2026 08.0{}+01:00"), ("%F %R %Z", "2026-03-02 08:0{} EST")],
+)
+def test_a_format_of_ones_own(raw, time_format, cell):
+    table = timed(map(cell.format, (0, 1, 3)))
+    assert_one_minute_then_two(raw, table, time_format=f'"{time_format}"')
 
 
 def test_a_batchs_date_does_not_turn_the_clock_back_at_midnight(raw):

@@ -36,11 +36,17 @@ def read_minari(folder: Path, source: str) -> Rows:
         raise UserError(f'{source} needs Minari: pip install "lit-rl[minari]"') from error
     except (ValueError, KeyError, AssertionError) as error:
         raise UserError(f"{source} is not a Minari dataset that can be read: {error}") from error
-    action_space = dataset.action_space
-    if not isinstance(
-        action_space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-    ):
-        raise UserError(f"{source} has {action_space} actions; a log needs an array of them.")
+    match space := dataset.action_space:
+        case spaces.Box():
+            low, high = space.low, space.high
+        case spaces.Discrete():
+            low, high = space.start, space.start + space.n - 1
+        case spaces.MultiDiscrete():
+            low, high = space.start, space.start + space.nvec - 1
+        case spaces.MultiBinary():
+            low, high = np.zeros(space.shape), np.ones(space.shape)
+        case _:
+            raise UserError(f"{source} has {space} actions; a log needs an array of them.")
     if not dataset.total_steps:
         raise UserError(f"{source} has no steps.")
     try:
@@ -68,23 +74,10 @@ def read_minari(folder: Path, source: str) -> Rows:
         locate=lambda row: f"{source}, step {row}",
         next_observations=numbered("next_obs", np.concatenate([each[1:] for each in states])),
     )
-    if isinstance(action_space, spaces.Box):
-        if not action_space.is_bounded():
-            return rows
-        low, high = action_space.low, action_space.high
-    else:
-        sizes = (
-            2
-            if isinstance(action_space, spaces.MultiBinary)
-            else getattr(action_space, "nvec", None)
-        )
-        low = np.broadcast_to(getattr(action_space, "start", 0), action_space.shape)
-        high = low + (action_space.n if sizes is None else sizes) - 1
-        refuse_above(MAX_COLUMNS, (high - low).max() + 1, "values of an action", source)
-    bounds = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)
-    rows.limits = dict(zip(rows.actions, bounds, strict=True))
-    if not isinstance(action_space, spaces.Box):
-        rows.action_values = {
-            x: np.arange(a, b + 1.0).tolist() for x, (a, b) in rows.limits.items()
-        }
+    if np.isfinite([low, high]).all():
+        bounds = zip(np.ravel(low).tolist(), np.ravel(high).tolist(), strict=True)
+        rows.limits = dict(zip(rows.actions, bounds, strict=True))
+        for name, (first, last) in () if isinstance(space, spaces.Box) else rows.limits.items():
+            refuse_above(MAX_COLUMNS, last - first + 1, "values of an action", source)
+            rows.action_values[name] = np.arange(first, last + 1.0).tolist()
     return rows

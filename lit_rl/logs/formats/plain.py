@@ -29,7 +29,7 @@ def read_plain(path: Path) -> Rows:
             "Give each its next_obs, or none."
         )
     roles = find_roles(table.names)
-    roles[""] = [x for x in roles[""] if all(as_number(y) in (0, 1) for y in table.sample(x))]
+    roles[""] = [x for x in roles[""] if set(map(as_number, table.sample(x))) in ({0}, {1}, {0, 1})]
     reward = roles.get("rewards", [])[:1]
     flags = [name for role in (*FLAGS, "") for name in roles.get(role, ())]
     numbers = {name: Column() for name in (*observations, *actions, *following, *reward, *flags)}

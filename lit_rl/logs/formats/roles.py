@@ -14,7 +14,7 @@ ROLES = {
     "actions": "actions|action|acts?|acs",
     "next_observations": f"next_obs|next_observations|(next|new)_?{STATE}|{STATE}_?(next|2|tp1)",
     "rewards": "reward|rewards|rews?|next_reward",
-    "episode": "episode|(episode|ep|traj|trajectory)_?(s|ids?|index|idx|number)",
+    "episode": "episode|(episode|ep|traj|trajectory)_?(ids?|index|idx|number)",
     "terminated": "(is_)?(terminals?|terminated|terminations?)",
     "going_on": "not_?(dones?|terminals?)",
     "truncated": r"(is_|.*limit_)?(time_?outs?|truncated|truncations?)",
@@ -23,9 +23,8 @@ ROLES = {
     "first": "is_first|(episode|ep)_?starts?",
 }
 FLAGS = ("terminated", "going_on", "truncated", "done", "last", "first")
-LIKE_AN_END = (
-    r"done|termin|trunc|time_?out|reset|mask|discount|(^|_)(end|last|first|start|final|finish)"
-)
+LIKE_AN_END = r"done|termin|trunc|time_?out|reset|^masks?$|discount|over$|finish"
+LIKE_AN_END += r"|(^|_)(end|last|first|start|final)(s|ed)?(_step|_flag)?$|^(end_of|new)_ep"
 
 
 def find_roles(names: Iterable[str]) -> dict[str, list[str]]:

@@ -51,10 +51,11 @@ def _keys(tables: list[Table]) -> dict[str, str]:
     if not table.has_header:
         keys["columns"] = f"{_list(table.names)}  # name them"
     clocks = [x for x in names if re.match(r"\d+[:/-]\d", "".join(table.sample(x)[:1]))]
-    time = [*clocks, *(x for x in names if re.search(TIME, name_key(x)))][:1]
+    time = [*(x for x in names if re.search(TIME, name_key(x))), *clocks][:1]
     if time := time and date_and_clock(table, time[0]):
         keys["time"] = _list(time) if len(time) > 1 else _quote(time[0])
-    episode = [name for name in names if re.search(EPISODE, name_key(name))][:1]
+    stamps = [x for x in clocks if x not in time and len(set(table.sample(x))) == 1]
+    episode = [*(name for name in names if re.search(EPISODE, name_key(name))), *stamps][:1]
     qualities = find_quality(table)
 
     def signals(table: Table) -> list[str]:
@@ -68,7 +69,8 @@ def _keys(tables: list[Table]) -> dict[str, str]:
         )
         return list(dict.fromkeys(whole.get(name, name) for name in numeric))
 
-    found, held = [signals(each) for each in tables], []
+    found = [signals(each) for each in tables]
+    held = [x for x in found[0] if 0 < len(table.sample(x)) < len(table.sheet.head) / 4]
     values = [x for x in found[0] if re.search("^_?val|wert", name_key(x))] or found[0]
     others = [x for x in names if x not in (*time, *episode, *qualities.values(), *values[:1])]
     tags = [x for x in others if re.search(TAG, name_key(x))] + [

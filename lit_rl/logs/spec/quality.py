@@ -11,7 +11,7 @@ from lit_rl.logs.tables.table import Contents, Table, name_key
 
 NAME = r"(|.*?[^\W_]\W*?)(?:^|[\W_]+)(?:opc_?)?(?:quality|qual|status|q|qc|flag)(?:_?code)?\W?"
 GOOD = r"good.*|ok|192|216"  # OPC DA's codes. 0 is bad there, and good in OPC UA
-BAD = r"(bad|uncertain|questionable|suspect|invalid).*"
+BAD = r"(bad|uncertain|questionable|suspect|invalid).*|.*(fail|fault|error|timeout).*"
 
 
 def find_quality(table: Table) -> dict[str, str]:
@@ -40,24 +40,23 @@ def quality_columns(table: Table, spec: Spec, values: list[str]) -> dict[str, st
     return {name: found[name_key(name)] for name in ("", *values) if name_key(name) in found}
 
 
-def bad_rows(contents: Contents, column: str, good: list[str] | None, unsure: bool) -> np.ndarray:
-    """Beside a word or code that is good, all else is bad. A blank declares nothing."""
+def bad_rows(contents: Contents, column: str, spec: Spec, unsure: bool) -> np.ndarray:
+    """A blank declares nothing. A word of unknown meaning is refused, unless `good:` is given."""
     cells = contents.labels[column]
     kinds = cells.unique().drop_nulls()
     words = kinds.cast(pl.String).str.normalize("NFKC").str.strip_chars(' "').str.to_lowercase()
     words = words.str.strip_suffix(".0")
-    is_good = words.is_in(good) if good else words.str.contains(f"^({GOOD})$")
-    is_bad = words.str.contains(rf"^({BAD}|\d+)$") if unsure else words != ""
-    rows = cells.is_in(kinds.filter(is_bad & ~is_good).implode()).fill_null(False).to_numpy()
-    place = contents.locate(int(rows.argmax()), column)
-    if unsure and rows.any():
-        raise UserError(
-            f'{place}: "{cells[int(rows.argmax())]}" may mean that the row is not to be trusted. '
-            f"Add `quality: {column}` to the spec if so, or else `quality: {{}}`."
-        )
-    if not (good or is_good.any() or words.str.contains(f"^({BAD}|)$").all() or unsure):
-        raise UserError(
-            f"{place}: cannot tell which of {', '.join(words.sort()[:9])} means a good value. "
-            "Name it in the spec, as in `good: [0]`."
-        )
-    return rows
+    good = words.is_in(["", *spec.good]) if spec.good else words.str.contains(f"^({GOOD}|)$")
+    codes = r"|\d+" * ("192" in words)
+    bad = ~good if spec.good else ~good & words.str.contains(f"^({BAD}{codes})$")
+    if unsure and (doubts := bad).any():
+        doubt = f"that the row is not to be trusted. If so, add `quality: {column}` to the spec"
+    elif not unsure and (doubts := ~good & ~bad).any():
+        doubt = "a good value or a bad one. List all that are good, as in `good: [OK, 0]` in a spec"
+    else:
+        return cells.is_in(kinds.filter(bad).implode()).fill_null(False).to_numpy()
+    row = cells.is_in(kinds.filter(doubts).implode()).arg_true()[0]
+    raise UserError(
+        f'{contents.locate(row, column)}: "{cells[row]}" may mean {doubt}. To read no qualities, '
+        "give `quality: {}`."
+    )

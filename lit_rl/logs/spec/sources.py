@@ -18,7 +18,7 @@ from lit_rl.logs.spec.alignment import Samples, align, in_time_order
 from lit_rl.logs.spec.quality import bad_rows, quality_columns
 from lit_rl.logs.spec.spec import Spec
 from lit_rl.logs.tables.episodes import group_episodes
-from lit_rl.logs.tables.table import Contents, Table, lacking, name_key, place_of
+from lit_rl.logs.tables.table import Contents, Table, lacking, name_key
 from lit_rl.logs.tables.times import Times, date_and_clock, join_parts, label, read_times
 
 
@@ -34,7 +34,10 @@ class Source:
 
 def read_sources(spec: Spec) -> Iterator[Source]:
     if spec.join:
-        yield _by_time([_File(path, spec) for path in spec.files], spec)
+        names = set(map(name_key, spec.numbers))
+        sensors = [path for path in spec.files if name_key(name_of_sensor(path)) in names]
+        paths = sensors if sensors and spec.value and not spec.tag else spec.files
+        yield _by_time([_File(path, spec) for path in paths], spec)
         return
     for file in (_File(path, spec) for path in spec.files):
         if spec.tag:
@@ -61,7 +64,8 @@ class _File:
         kinds = [(spec.episode, pl.String), (spec.tag, pl.Categorical), (spec.value, pl.Float64)]
         labels: dict[str, Any] = dict.fromkeys(time, pl.String)
         labels |= {name: dtype for name, dtype in kinds if name}
-        table = Table(path, spec.layout, [*labels, *([] if spec.value else spec.numbers)])
+        advice = "" if spec.value else " If it is a tag or in another file, see `tag:` and `join:`."
+        table = Table(path, spec.layout, [*labels, *([] if spec.value else spec.numbers)], advice)
         self.time = date_and_clock(table, spec.time) if isinstance(spec.time, str) else time
         if spec.time_format not in (None, "%H:%M", "%H:%M:%S") and self.time != time:
             self.time = time
@@ -80,7 +84,7 @@ class _File:
             )
             self.warnings += [] if spec.tag else warnings
         self.bad = {
-            name: bad_rows(contents, name, spec.good, name == self.quality.get(""))
+            name: bad_rows(contents, name, spec, name == self.quality.get(""))
             for name in set(self.quality.values())
         }
         for name in numbers:
@@ -93,17 +97,21 @@ class _File:
         if not spec.value:
             return
         names = {name_key(name): name for name in spec.numbers}
+        column = contents.labels.pop(spec.value).rechunk()
         for tag, rows in self.tags().items():
             if name := names.get(name_key(tag)):
-                cells = contents.labels[spec.value].gather(rows)
-                locate = partial(place_of, contents.place, contents.row[rows], spec.value)
-                values = spec.numbers[name].read(cells, contents.decimal, locate)
+                values = spec.numbers[name].read(
+                    column.gather(rows), contents.decimal, partial(self._locate, rows)
+                )
                 yield name, rows, self._marked(spec.value, values.to_numpy(), rows)
 
     def tags(self) -> dict[str, np.ndarray]:
         if not self.spec.tag:
             return {name_of_sensor(self.path): np.arange(len(self.starts))}
         return rows_by_tag(self.contents, self.spec.tag)
+
+    def _locate(self, rows: np.ndarray, index: int) -> str:
+        return self.contents.locate(rows[index], self.spec.value)
 
     def _marked(self, column: str, values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         if column not in self.quality:
@@ -183,9 +191,8 @@ def _by_time(files: list[_File], spec: Spec) -> Source:
             parts[name].append(Samples(ticks[rows], values))
     for name in (name for name in parts if not parts[name]):
         if spec.tag:
-            error = lacking(source, "tag", name, (tag for file in files for tag in file.tags()))
-            elsewhere = " If it is in another file, add `join: time`."
-            raise UserError(f"{error}{elsewhere * (len(spec.files) > len(files))}")
+            advice = " If it is in another file, add `join: time`." * (len(spec.files) > len(files))
+            raise lacking(source, "tag", name, (x for file in files for x in file.tags()), advice)
         kind = "is named" if spec.value else "has a column"
         raise UserError(f'{source}: none of the `files:` {kind} "{name}".')
 

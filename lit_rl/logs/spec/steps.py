@@ -126,7 +126,7 @@ class _Steps:
         if np.count_nonzero(backward) > 10 * np.count_nonzero(forward):  # newest first
             self._take(np.arange(len(self.time))[::-1])
             steps, forward, backward = -steps[::-1], backward[::-1], forward[::-1]
-        self.usual_step = median(steps[forward])
+        self.usual_step = median(steps if forward.all() else steps[forward])
         gap = times.length(self.spec.gap, self.contents.source)
         gap = gap or max(GAP_IN_STEPS * self.usual_step, self.period or 0)
         if backward.any():

@@ -100,8 +100,9 @@ class Column:
         numbers = usual.cast(self.dtype, strict=False)
         if "nan" in self.missing:
             numbers = numbers.fill_nan(OUTAGE)
-        if "" not in self.units:
-            self._note_units(numbers.to_numpy(), None, locate)
+        for part in (numbers[:100], numbers):
+            if "" not in self.units:
+                self._note_units(part.to_numpy(), None, locate)
         if numbers.null_count() > cells.null_count():
             rows = (numbers.is_null() & cells.is_not_null()).arg_true()
             unusual = self._tidy(cells.gather(rows), decimal, lambda i: locate(rows[i]))

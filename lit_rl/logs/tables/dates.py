@@ -37,8 +37,20 @@ DATE_ORDERS = [
     [f"%d{mark}%m{mark}{year}" for mark in "/.-" for year in ("%y", "%Y")],
     [f"%m{mark}%d{mark}{year}" for mark in "/-" for year in ("%y", "%Y")],
 ]
-ZONE_NAME = r"(\d|[AP]M) +\(?([A-Z]{3,5}|[A-Z]\w+/[\w/-]+)\)?$"
-GERMAN_ZONES = {"MEZ": "CET", "MESZ": "CEST"}
+FORMATS = [[date + time for date in dates for time in TIMES_OF_DAY] for dates in DATE_ORDERS]
+RESPELLINGS = {
+    r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +": "",
+    r"^(\w{3}) +(\d+) ([\d:]+)( \w+)? (\d{4})$": "$2 $1 $5 $3$4",
+    r"^(\d{8}T\d\d)(\d\d)(\d\d)": "$1:$2:$3",
+    r"\[.*\]$": "",
+    r"(:\d\d),(\d)": "$1.$2",
+    r"(\d), +(\d+:)": "$1 $2",
+    r" *(?:UTC|GMT)([-+])(\d(?::\d\d)?)$": "${1}0$2",
+    r" *(?:UTC|GMT)([-+])": "$1",
+    r" ME(S?)Z$": " CE${1}T",
+}
+HOUR_24 = "([ T])24:00"
+ZONE_NAME = r" \(?([A-Z]{3,5}|[A-Z]\w+/[\w/-]+|[A-Z][\w. ]+ Time)\)?$"
 
 
 def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Locate) -> np.ndarray:
@@ -46,9 +58,8 @@ def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Loc
 
     It does not where it only lengthens a pause that is above `gap` seconds, and ends an episode.
     """
-    orders = [[date + time for date in dates for time in TIMES_OF_DAY] for dates in DATE_ORDERS]
-    if time_format:
-        orders = [[time_format.removesuffix("%Z").rstrip()]]  # polars would ignore the zone
+    # polars would ignore a zone's name.
+    orders = [[time_format.removesuffix("%Z").rstrip()]] if time_format else FORMATS
     sample = text.gather_every(1 + len(text) // SAMPLE)
     unread = [np.isinf(_parse(sample, formats)).sum() for formats in orders]
     readings = [_parse(text, x) for x, n in zip(orders, unread, strict=True) if n == min(unread)]
@@ -64,8 +75,12 @@ def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Loc
                 f'{locate(row)}: cannot tell the day from the month in "{text[row]}". Add its '
                 'format to the spec, as in `time_format: "%d/%m/%Y %H:%M"` (day first).'
             )
-    place = "".join(sample.str.extract(ZONE_NAME, 2).drop_nulls()[:1])
+    place = "".join(sample.str.extract(ZONE_NAME, 1).drop_nulls()[:1])
     return _in_utc(best, place) if "/" in place and place in available_timezones() else best
+
+
+def is_date(cell: str) -> bool:
+    return any(np.isfinite(_parse(pl.Series([cell]), dates)[0]) for dates in DATE_ORDERS)
 
 
 def usual_step(times: np.ndarray) -> float:
@@ -119,43 +134,38 @@ def _misfit(seconds: np.ndarray) -> tuple[int, int]:
 
 def _parse(text: pl.Series, formats: list[str]) -> np.ndarray:
     """One column may need several formats: spreadsheets leave out midnight, or zero seconds."""
-    seconds, tidied = np.full(len(text), np.nan), False
-    rows: np.ndarray | slice = slice(None)
-    left = text.is_not_null().to_numpy()
-    shift: np.ndarray | float = 0
-    while left.any():
-        first = text[int(left.argmax()) :][:1]
-        signs = set(first[0])
-        likely = (x for x in formats if signs.issuperset(re.sub(r"%[#.\d]*\w| ", "", x)))
-        pattern = next((x for x in likely if not np.isnan(read_dates(first, x)[0])), None)
-        if pattern is None and (tidied or _tidy(first)[0].equals(first)):
-            break
-        if not left.all():
-            text, rows = text.filter(left), np.arange(len(seconds))[rows][left]
-            shift = shift[left] if isinstance(shift, np.ndarray) else shift
-        if pattern is None:
-            (text, shift), tidied = _tidy(text), True
-            left = text.is_not_null().to_numpy()
-        else:
-            seconds[rows] = read = read_dates(text, pattern) + shift
-            left = np.isnan(read)
-    if left.any():
-        seconds[np.arange(len(seconds))[rows][left]] = UNREAD
-    return seconds
+    if (first := text.is_not_null().arg_max()) is None or text[first] is None:
+        return np.full(len(text), np.nan)
+    cell, signs = text[first : first + 1], set(text[first])
+    likely = (x for x in formats if signs.issuperset(re.sub(r"%[-_#.:\d]*[\w+%]|\s", "", x)))
+    if pattern := next((x for x in likely if not np.isnan(read_dates(cell, x)[0])), None):
+        seconds = read_dates(text, pattern)
+        if (left := np.isnan(seconds)).any():
+            seconds = seconds.copy()
+            seconds[left] = _parse(text.filter(left), formats)
+        return seconds
+    tidy, shift = _tidy(text, cell)
+    if tidy[first] == text[first]:
+        return np.where(text.is_null(), np.nan, UNREAD)
+    return _parse(tidy, formats) + shift
 
 
-def _tidy(text: pl.Series) -> tuple[pl.Series, np.ndarray]:
-    """Takes out what no pattern reads, and gives the seconds that make up for it."""
-    text = without_blanks(text).str.replace(r"^(?i)(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +", "")
-    text = text.str.replace(r"(:\d\d),(\d)", "$1.$2").str.replace(r"(\d), +(\d+:)", "$1 $2")
-    text = text.str.replace(r" *(?:UTC|GMT)([-+])(\d)(:\d\d)?$", "${1}0$2$3")
-    text = text.str.replace(r" *(?:UTC|GMT)([-+])", "$1")
-    shift = DAY * text.str.contains("[ T]24:00").fill_null(False).to_numpy().astype(float)
-    zones = text.str.extract(ZONE_NAME, 2).replace(GERMAN_ZONES)
-    if offsets := _offsets(frozenset(zones.drop_nulls().unique())):
-        shift -= zones.replace_strict(offsets, default=0.0).to_numpy()
-        text = text.str.replace(ZONE_NAME, "$1")
-    return text.str.replace("([ T])24:00", "${1}00:00"), shift
+def _tidy(text: pl.Series, cell: pl.Series) -> tuple[pl.Series, np.ndarray | float]:
+    """Takes out one thing that keeps `cell` from being read, and gives the seconds it stood for."""
+    if not without_blanks(cell).equals(cell):
+        return without_blanks(text), 0
+    for pattern, replacement in RESPELLINGS.items():
+        if cell.str.contains(pattern)[0]:
+            return text.str.replace(pattern, replacement), 0
+    if cell.str.contains(HOUR_24)[0]:
+        days = text.str.contains(HOUR_24).fill_null(False).to_numpy()
+        return text.str.replace(HOUR_24, "${1}00:00"), days * float(DAY)
+    if cell.str.contains(ZONE_NAME)[0]:
+        zones = text.str.extract(ZONE_NAME, 1)
+        if offsets := _offsets(frozenset(zones.drop_nulls().unique())):
+            ahead = zones.replace_strict(offsets, default=0.0).to_numpy()
+            return text.str.replace(ZONE_NAME, ""), -ahead
+    return text, 0
 
 
 @cache

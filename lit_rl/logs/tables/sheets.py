@@ -12,8 +12,8 @@ import polars as pl
 
 from lit_rl.errors import UserError
 from lit_rl.logs.limits import (
-    MAX_COLUMNS,
     MAX_FILE_BYTES,
+    MAX_LIST,
     MAX_SHEET_BYTES,
     MAX_VALUES,
     refuse_above,
@@ -81,7 +81,10 @@ class ExcelSheet:
 
     def blocks(self, skip: int, width: int, types: Types) -> Iterator[pl.DataFrame]:
         """Among words, fastexcel writes numbers with nine decimals, so they are read again."""
-        cells = self._load(skip_rows=skip, schema_sample_rows=None).to_polars()
+        try:
+            cells = self._load(skip_rows=skip, schema_sample_rows=None).to_polars()
+        except fastexcel.UnsupportedColumnTypeCombinationError:  # such as durations and a word
+            cells = self._load(skip_rows=skip, dtypes="string").to_polars()
         if mixed := [i for i in types if types[i].is_numeric() and cells.dtypes[i] == pl.String]:
             # Text has no truth value, even where it spells a number.
             numbers, truths = (
@@ -104,11 +107,11 @@ class ParquetSheet:
         self.table = pl.scan_parquet(path, glob=False)
         top = self.table.head(HEAD_ROWS).collect()
         self.lists = {
-            cells.name: [f"{cells.name}_{i}" for i in range(min(size, MAX_COLUMNS + 1))]
+            cells.name: [f"{cells.name}_{i}" for i in range(size)]
             for cells in top
             if isinstance(cells.dtype, pl.List | pl.Array)
             and cells.dtype.inner.is_numeric() | (cells.dtype.inner == pl.Boolean)
-            and (size := cast(int, _as_list(cells).list.len().max()))
+            and 0 < (size := cast(int, _as_list(cells).list.len().max() or 0)) <= MAX_LIST
         }
         top = self._spread(top, {}, 0)
         self.head = [top.columns]

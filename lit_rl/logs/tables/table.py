@@ -1,6 +1,7 @@
 """Finding named columns in a file, and reading them."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
@@ -27,7 +28,7 @@ from lit_rl.logs.tables.cells import (
 from lit_rl.logs.tables.sheets import ExcelSheet, Layout, ParquetSheet, Sheet, open_sheets
 from lit_rl.logs.tables.text import TextSheet, Types
 
-COMMENT_SIGNS = ("#", "%", "//")
+COMMENT_SIGN = r"[#%/]+(\w*:)?"
 
 
 def name_key(name: str) -> str:
@@ -35,12 +36,12 @@ def name_key(name: str) -> str:
     return "_".join(unicodedata.normalize("NFKC", name).casefold().strip('#" \t').split())
 
 
-def lacking(source: object, kind: str, name: str, names: Iterable[str]) -> UserError:
+def lacking(source: object, kind: str, name: str, names: Iterable[str], advice: str) -> UserError:
     known = {name_key(each): each for each in names if each}
     close = difflib.get_close_matches(name_key(name), known, n=1)
     hint = f' Did you mean "{known[close[0]]}"?' if close else ""
     listing = ", ".join(f'"{each}"' for each in list(known.values())[:100])
-    return UserError(f'{source} has no {kind} "{name}".{hint} Its {kind}s are {listing}.')
+    return UserError(f'{source} has no {kind} "{name}".{hint} Its {kind}s are {listing}.{advice}')
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Contents:
     removed: Counter[str]
 
     def locate(self, index: int, column: str | None = None) -> str:
-        return place_of(self.place, self.row, column, index)
+        return _locate(self.place, self.row, column, index)
 
     def keep(self, which: np.ndarray) -> None:
         """Keeps the rows with these indices, in this order."""
@@ -67,10 +68,15 @@ class Contents:
 
 
 class Table:
-    """The header is the row that has the most of the `expected` names."""
+    """The header is the row that has the most of the `expected` names.
 
-    def __init__(self, path: Path, layout: Layout, expected: Collection[str]) -> None:
-        self.path, self.layout = path, layout
+    `advice` ends the message about a column that is not there.
+    """
+
+    def __init__(
+        self, path: Path, layout: Layout, expected: Collection[str], advice: str = ""
+    ) -> None:
+        self.path, self.layout, self.advice = path, layout, advice
         self.sheet = self._choose(open_sheets(path, layout, partial(_fit, expected)), expected)
         self.separator = self.sheet.separator if isinstance(self.sheet, TextSheet) else ","
         head = self.sheet.head
@@ -85,7 +91,7 @@ class Table:
         self.has_header = bool(matches) or 0 <= header < self.skip
         self.names = [name.strip() for name in head[header]] if self.has_header else []
         widest = max(map(len, head[self.skip :]), default=0)
-        if len(self.names) > max(widest, 1) and self.names[0] in COMMENT_SIGNS:
+        if len(self.names) > max(widest, 1) and re.fullmatch(COMMENT_SIGN, self.names[0]):
             del self.names[0]
         if layout.columns or not self.has_header:
             self.names = self._name_by_position(head[self.skip :])
@@ -138,7 +144,7 @@ class Table:
                 maybe_short.append(row[last.is_null().to_numpy()])
             decimal = decimal or self._decimal_mark(block, numeric)
             for name, column in numbers.items():
-                locate = partial(place_of, self._place, row, name)
+                locate = partial(_locate, self._place, row, name)
                 parts[name].append(column.read(block.to_series(position[name]), decimal, locate))
             for name, text in texts.items():
                 text.append(block.to_series(position[name]))
@@ -186,10 +192,11 @@ class Table:
             return 0
         needed = {i for i in range(len(self.names)) if any(map(is_number, self._sample(i)))}
         needed |= set(position.values())
+        named = max((i for i, name in enumerate(self.names) if name), default=0)
+        if all(len(row) <= named for row in self.sheet.head[self.skip :]):
+            needed.add(named)  # a name that holds a separator looks like two columns
         if self.separator != " ":
             needed -= {position.get(name) for name in held}
-        elif not self._sample(len(self.names) - 1):  # a name with a space looks like two columns
-            return len(self.names)
         return max(needed, default=-1) + 1
 
     def _check_widths(self, contents: Contents, suspects: np.ndarray, needed: int) -> None:
@@ -250,7 +257,7 @@ class Table:
                 f'{self.path} has no header with a column "{name}". Name its {len(self.names)} '
                 "columns from left to right in the spec, as in `columns: [seconds, heater, temp]`."
             )
-        raise lacking(self.path, "column", name, self.names)
+        raise lacking(self.path, "column", name, self.names, self.advice)
 
     def _sample(self, position: int) -> list[str]:
         cells = (row[position] for row in self.sheet.head[self.skip :] if position < len(row))
@@ -288,5 +295,5 @@ def _is_data(row: list[str], below_header: bool = False) -> bool:
     return sum(map(is_value, row)) >= (1 if below_header else 2)
 
 
-def place_of(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
+def _locate(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
     return place(row[index]) + (f', column "{column}"' if column else "")

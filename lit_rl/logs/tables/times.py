@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,7 @@ from lit_rl.logs.tables.cells import Column, Locate, is_number, is_value
 from lit_rl.logs.tables.dates import (
     DAY,
     from_dates,
+    is_date,
     read_dates,
     refuse_unread,
     usual_step,
@@ -36,13 +38,14 @@ SECONDS = {
 CLOCK = r"(?i)^(\d+):(\d\d)(?::(\d\d))?([.,]\d+)?\s*([ap]m)?$"
 NO_DATE = r"^(1899-12-3[01]|190[04]-01-01) "  # what spreadsheets put before a time of day
 TIME_OF_DAY = rf"({NO_DATE}|^)\d\d?:\d\d"
-DATE = r"^(\w{1,9}[-/. ]\w{1,9},?[-/. ]\d{1,4}|(?:19|20)\d\d[01]\d[0-3]\d)(?: 00:00:00[.0]*)?$"
+MIDNIGHT = r"[ T]00:00:00[.0]*$"
 SERIAL = r"^([3-6]\d{4})(?:\.0)?$"  # a spreadsheet's count of days
 YEAR_1905, YEAR_1990, YEAR_2100 = -2051222400, 631152000, 4102444800
 SPREADSHEET_DAYS = (32874, 73051)  # 1990 to 2100
-COMPACT = {3: ["%H%M"], 4: ["%H%M"], 5: ["%H%M%S"], 6: ["%H%M%S"], 8: ["%Y%m%d"]}
-COMPACT |= {10: ["%Y%m%d%H", "%y%m%d%H%M"], 12: ["%Y%m%d%H%M", "%y%m%d%H%M%S"]}
-COMPACT |= {14: ["%Y%m%d%H%M%S"]}
+# By the count of digits: how the date is written, and how many of them are the time of day.
+COMPACT = {count: [("%Y%m%d", count - 8)] for count in (8, 10, 12, 14, 17)}
+COMPACT |= {count: [*COMPACT[count], ("%y%m%d", count - 6)] for count in (10, 12)}
+COMPACT |= {3: [("", 4)], 4: [("", 4)], 5: [("", 6)], 6: [("", 6)]}
 
 
 @dataclass(frozen=True)
@@ -76,28 +79,32 @@ def label(seconds: float) -> str:
 
 
 def date_and_clock(table: Table, name: str) -> list[str]:
-    """A column of dates or of clock times, with the nearest that is its other half."""
+    """A column of clock times, or of dates that repeat, with the nearest that is its other half."""
 
-    def kind(name: str) -> str | None:
-        cells = [x for x in table.sample(name) if re.match(r"\d|\w+ \d+,", x)]
-        if re.search("date|day|datum", name_key(name)) and cells and re.match(SERIAL, cells[0]):
-            return DATE
-        fits = (x for x in (TIME_OF_DAY, DATE) if cells and all(re.match(x, y) for y in cells))
-        return next(fits, None)
+    def is_clock(name: str) -> bool:
+        return any(re.match(TIME_OF_DAY, cell) for cell in table.sample(name)[:1])
 
-    if not (own := kind(name)):
-        return [name]
-    here = table.positions[name_key(name)][0]
-    by_distance = sorted(enumerate(table.names), key=lambda each: abs(each[0] - here))
-    other = next((x for _, x in by_distance if x and kind(x) not in (None, own)), None)
-    return [name] if other is None else [name, other] if own == DATE else [other, name]
+    def is_day(name: str) -> bool:
+        for cell in table.sample(name)[:1]:
+            if re.match(SERIAL, cell):
+                return bool(re.search("date|day|datum", name_key(name)))
+            return len(cell) > 5 and is_date(re.sub(MIDNIGHT, "", cell))
+        return False
+
+    here = table.positions.get(name_key(name), [0])[0]
+    near = [x for _, x in sorted(enumerate(table.names), key=lambda each: abs(each[0] - here)) if x]
+    if is_clock(name):
+        return [*islice(filter(is_day, near), 1), name]
+    if len(set(days := table.sample(name))) < len(days) and is_day(name):
+        return [name, *islice(filter(is_clock, near), 1)]
+    return [name]
 
 
 def join_parts(parts: Sequence[pl.Series]) -> pl.Series:
     """One text from a date, which may be given only when it changes, and a time of day."""
     date, *rest = (without_blanks(part.cast(pl.String)) for part in parts)
     serial = (date.str.extract(SERIAL).cast(pl.Int32) - 25569).cast(pl.Date).cast(pl.String)
-    text = serial.fill_null(date.str.replace(DATE, "$1")).forward_fill()
+    text = serial.fill_null(date.str.replace(MIDNIGHT, "")).forward_fill()
     for part in rest:
         text = text + " " + part.str.replace(NO_DATE, "")
     return text
@@ -136,8 +143,10 @@ def read_times(
     ):
         return _from_numbers(text, unit, decimal, locate)
     if time_format in ("%H%M", "%H%M%S"):
-        text = "19000101" + text.str.strip_chars().str.zfill(len(time_format))
-        time_format = f"%Y%m%d{time_format}"
+        numbers = Column(exact=True).read(text, decimal, locate).to_numpy()
+        seconds = _compact(numbers, "", len(time_format))
+        refuse_unread(np.isnan(seconds) & ~np.isnan(numbers), text, locate)
+        return Times(seconds)
     return Times(_date_or_clock(from_dates(text, time_format, gap, locate)))
 
 
@@ -166,35 +175,38 @@ def _from_numbers(
 
 def _from_digits(ticks: np.ndarray, sample: np.ndarray, locate: Locate) -> np.ndarray | None:
     """202603020759 is a date. 75900 is a clock time only if that evens out the steps after it."""
-    if sample.min() < 0 or (sample % 1).any() or not 500 <= (largest := sample.max()) < 1e14:
+    if sample.min() < 0 or (largest := sample.max()) < 500:
         return None
-
-    def read(numbers: np.ndarray, pattern: str) -> np.ndarray:
-        digits = pl.Series(numbers).cast(pl.Int64, strict=False).cast(pl.String)
-        if pattern.startswith("%H"):
-            digits, pattern = "19000101" + digits.str.zfill(len(pattern)), f"%Y%m%d{pattern}"
-        if pattern.endswith("%H"):  # polars takes no hour without its minute
-            digits, pattern = digits + "00", f"{pattern}%M"
-        return read_dates(digits, pattern)
 
     def leaps(times: np.ndarray) -> int:
         return int((np.abs(np.diff(times)) > 1.5 * usual_step(times)).sum())
 
-    for pattern in COMPACT.get(len(f"{largest:.0f}"), ()):
-        if not (read(sample, pattern) < YEAR_2100).all():
+    for date, digits in COMPACT.get(len(str(int(largest))), ()):
+        if not (_compact(sample, date, digits) < YEAR_2100).all():
             continue
-        seconds = _date_or_clock(read(ticks, pattern))
+        seconds = _compact(ticks, date, digits)
         if np.isnan(seconds).sum() > np.isnan(ticks).sum():
             continue
-        certain = pattern.startswith("%Y") and largest > 1e11
-        if certain or leaps(seconds) < leaps(ticks):
-            if pattern == "%H%M":
+        if (date == "%Y%m%d" and digits > 2) or leaps(seconds) < leaps(ticks):
+            if (date, digits) == ("", 4):
                 raise UserError(
                     f"{locate(0)}: the times look like hours and minutes. Add "
                     '`time_format: "%H%M"` to the spec or, if they count seconds, `time_unit: s`.'
                 )
             return seconds
     return None
+
+
+def _compact(numbers: np.ndarray, date: str, digits: int) -> np.ndarray:
+    """Seconds from a date followed by `digits` of hour, minute and second. NaN if it is not one."""
+    days, clock = np.divmod(numbers, 10.0**digits)
+    hours, rest = np.divmod(clock * 10.0 ** (6 - digits), 10_000)
+    minutes, seconds = np.divmod(rest, 100)
+    valid = (minutes < 60) & (seconds < 60) & (hours + rest / 10_000 <= 24)
+    clock = np.where(valid, 3600 * hours + 60 * minutes + seconds, np.nan)
+    if not date:
+        return _past_midnight(np.where(days == 0, clock, np.nan))
+    return clock + read_dates(pl.Series(days).cast(pl.Int64, strict=False).cast(pl.String), date)
 
 
 def _from_clock(text: pl.Series, time_format: str | None, locate: Locate) -> np.ndarray:
