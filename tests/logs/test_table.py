@@ -39,6 +39,8 @@ def assert_clean(log):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-", "−"),
         CLEAN.upper(),
+        CLEAN.replace("-1.5", "(1.5)"),
+        CLEAN.replace("-1.5", "1.5-"),
         CLEAN.replace("1.5", "１．５"),
         "# " + CLEAN,
         "Oven 7, 2024\nSerial,1234\n\n" + CLEAN,

@@ -30,7 +30,7 @@ def is_number(cell: str) -> bool:
 
 def is_value(cell: str) -> bool:
     """Whether a row of data might hold this, as opposed to a title, a unit or a tag's name."""
-    word = cell.strip().lower()
+    word = re.sub(r"^\((?=\d)|(?<=\d)[-)]$", "", cell.strip().lower())
     quantity = re.match(WITH_UNIT, word) and not re.search(
         r"\d(?!e[-+]?\d)[a-z]+[-_]?\d", word
     )  # 21TI101
@@ -56,7 +56,7 @@ def find_decimal_mark(columns: Iterable[pl.Series], separator: str) -> tuple[str
     for cells in columns:
         if not cells.str.contains_any([".", ","]).any():
             continue
-        numbers = cells.str.strip_chars(PADDING).str.extract(WITH_UNIT).drop_nulls()
+        numbers = _signed(cells.str.strip_chars(PADDING)).str.extract(WITH_UNIT).drop_nulls()
         either = numbers.str.contains(COULD_BE_THOUSANDS)
         for mark, other in (".,", ",."):
             proof = rf"^[^{mark}]*[{mark}][^.,]*$|^[^.,]*([{other}]\d{{3}}){{2,}}$"
@@ -126,9 +126,10 @@ class Column:
         )
         known = known.fill_null(tidy.str.extract(f"^{EXACT}(.*)").cast(pl.Float64, strict=False))
         text, units = (
-            tidy.set(known.is_not_null(), None).str.extract_groups(WITH_UNIT).struct.unnest()
+            _signed(tidy.set(known.is_not_null(), None))
+            .str.extract_groups(WITH_UNIT)
+            .struct.unnest()
         )
-        text = text.str.replace("−", "-", literal=True)
         thousands = r"['\s" + {".": ",]", ",": ".]", None: "]"}[decimal]
         grouped = text.str.contains(
             rf"^[-+]?[1-9]\d{{0,2}}({thousands}\d{{3}})+([{decimal or '.'}]\d*)?$"
@@ -163,6 +164,11 @@ class Column:
                     f"{second}, and {first}. Give the column one unit, or list the cell under "
                     "`missing:` in a spec."
                 )
+
+
+def _signed(text: pl.Series) -> pl.Series:
+    """−5, (5) and 5- are -5."""
+    return text.str.replace(r"^(?:−(.*)|\((\d.*)\)|(\d.*)-)$", "-$1$2$3")
 
 
 def _swap_marks(text: pl.Series) -> pl.Series:

@@ -39,6 +39,7 @@ DATE_ORDERS = [
 ]
 FORMATS = [[date + time for date in dates for time in TIMES_OF_DAY] for dates in DATE_ORDERS]
 RESPELLINGS = {
+    r"[\xa0\u202f]": " ",
     r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +": "",
     r"^(\w{3}) +(\d+) ([\d:]+)( \w+)? (\d{4})$": "$2 $1 $5 $3$4",
     r"^(\d{8}T\d\d)(\d\d)(\d\d)": "$1:$2:$3",
