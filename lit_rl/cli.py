@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import json
+import logging
 import os
 import sys
 import time
@@ -85,10 +86,17 @@ def make_parser() -> argparse.ArgumentParser:
 def preload(command: str) -> None:
     """Imports make many objects that all stay, and looking for garbage among them is slow."""
     gc.disable()
+    if command in ("fit", "evaluate", "collect", "export"):
+        import torch
+
+        if not torch.cuda.device_count():  # then triton only costs time, at both ends of a run
+            logging.getLogger("torch.utils.flop_counter").setLevel(logging.ERROR)
+            sys.modules.setdefault("triton", None)  # type: ignore[arg-type]
     _home(command)
     gc.freeze()
     gc.enable()
-    atexit.register(gc.unfreeze)  # or triton reports all that it holds as leaked
+    if sys.modules.get("triton"):
+        atexit.register(gc.unfreeze)  # it takes a second, but triton would report leaks
 
 
 def _home(command: str) -> Any:
