@@ -71,6 +71,12 @@ def test_a_clock_that_passes_the_same_times_twice_is_not_interleaved(spec, raw, 
     assert "passes these times twice" in inspect_log(spec(hold="heater", **TAGS)).problems[0]
 
 
+def test_tags_a_little_apart_pass_midnight_in_either_order_of_day_and_month(raw, steps):
+    minutes = ["02/03/2026 23:58", "02/03/2026 23:59", "03/03/2026 00:00", "03/03/2026 00:01"]
+    rows = (f"temp,{minute}:00,{i}\nheater,{minute}:02,7\n" for i, minute in enumerate(minutes))
+    assert steps(raw("tag,t,value\n" + "".join(rows), **TAGS)) == [(0, 1), (1, 2), (2, 3)]
+
+
 def test_exports_that_overlap_are_joined(save, raw, steps):
     save(long(temp="0=0 1=1 2=2", heater="0=7"), "a.csv")
     save(long(temp="1=1 2=2 3=3"), "b.csv")

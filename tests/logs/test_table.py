@@ -39,6 +39,7 @@ def assert_clean(log):
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace("-", "−"),
         CLEAN.upper(),
+        "# temp heater\n# Exported on: 2019-10-14\n-1.5 10\n1234.5 20\n3 30\n",
         CLEAN.replace("-1.5", "(1.5)"),
         CLEAN.replace("-1.5", "1.5-"),
         CLEAN.replace("1.5", "１．５"),

@@ -49,7 +49,7 @@ def find_asides(
     header = [key for row in top if (key := re.sub(IGNORED, "", "".join(row)).lower())]
     repeated = joined.str.to_lowercase().is_in(header).to_numpy()
     alone = (first.str.replace_all(IGNORED, "") == joined) & first.str.contains(r"^\W*\pL.*\s\S")
-    remark = first.str.contains(r"^\s*# ").to_numpy() | (
+    remark = first.str.contains(r"^\s*#( |$)").to_numpy() | (
         alone.to_numpy() & (timed | (rows == last[-1]))
     )
     counts.update(

@@ -69,7 +69,7 @@ def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Loc
     for other in (x for x in others if _misfit(x) == _misfit(best)):
         order = np.argsort(best, kind="stable")
         ours, theirs = np.diff(best[order]), np.diff(other[order])
-        pause = np.minimum(ours, theirs) > max(gap, GAP_IN_STEPS * usual_step(best))
+        pause = np.minimum(ours, theirs) > max(gap, _pause(best))
         if (differs := (np.abs(ours - theirs) > 1) & ~pause).any():
             row = int(order[differs.argmax() + 1])
             raise UserError(
@@ -125,11 +125,16 @@ def _in_utc(seconds: np.ndarray, place: str) -> np.ndarray:
     return zoned.dt.epoch("us").to_numpy() / 1e6
 
 
+def _pause(times: np.ndarray) -> float:
+    """A step that surely ends an episode, though each tag's clock may be a little off the next."""
+    steps = np.abs(np.diff(times))
+    return GAP_IN_STEPS * max(usual_step(times), steps[steps <= 3600].max(initial=0))
+
+
 def _misfit(seconds: np.ndarray) -> tuple[int, int]:
     """With day and month swapped, a log that runs through midnight would leap by a month."""
     times = seconds[np.isfinite(seconds)]
-    step = usual_step(times)
-    leaps = (np.abs(np.diff(times)) > GAP_IN_STEPS * step).sum() if step < DAY else 0
+    leaps = (np.abs(np.diff(times)) > pause).sum() if (pause := _pause(times)) < 4 * DAY else 0
     return int(np.isinf(seconds).sum()), int(leaps)
 
 

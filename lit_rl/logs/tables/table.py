@@ -292,7 +292,8 @@ def _fit(expected: Collection[str], head: list[list[str]]) -> tuple[int, bool]:
 
 def _is_data(row: list[str], below_header: bool = False) -> bool:
     """Without a header to go by, "Serial number, 1234" must not pass for data."""
-    return sum(map(is_value, row)) >= (1 if below_header else 2)
+    remark = re.match(r"\s*#( |$)", "".join(row[:1]))
+    return not remark and sum(map(is_value, row)) >= (1 if below_header else 2)
 
 
 def _locate(place: Locate, row: np.ndarray, column: str | None, index: int) -> str:
