@@ -115,6 +115,7 @@ def test_an_outage_of_a_day_shows_in_the_date_column(raw, steps, key, day):
     times = [f"{day.format(3 + (i > 2))};08:0{i}" for i in range(5)]
     assert steps(raw(timed(times, "day;t"), time=key)) == [(0, 1), (1, 2), (3, 4)]
     assert len(raw(time="[t]", time_format='"%H:%M"')) == 4
+    assert steps(raw(timed(times[::-1], "day;t"), time=key)) == [(4, 3), (3, 2), (1, 0)]
 
 
 def test_day_and_month_are_asked_for_if_they_decide_an_episode(raw):

@@ -17,6 +17,7 @@ from lit_rl.logs.rows import OUTAGE, changes
 from lit_rl.logs.spec.alignment import Samples, align, in_time_order
 from lit_rl.logs.spec.quality import bad_rows, quality_columns
 from lit_rl.logs.spec.spec import Spec
+from lit_rl.logs.tables.dates import DAY
 from lit_rl.logs.tables.episodes import group_episodes
 from lit_rl.logs.tables.table import Contents, Table, lacking, name_key
 from lit_rl.logs.tables.times import Times, date_and_clock, join_parts, label, read_times
@@ -159,11 +160,9 @@ def _read_times(files: list[_File], spec: Spec) -> list[Times]:
         times = read(group, pl.concat(cells), None if completed else spec.time_format)
         parts = np.split(times.ticks, np.cumsum([len(part) for part in cells])[:-1])
         for file, ticks in zip(group, parts, strict=True):
-            if completed and (back := np.diff(ticks) < 0).any():
-                # A date that stays the same through midnight is the batch's, and not the row's.
+            if completed and not spec.tag and _is_date_of_batch(np.diff(ticks)):
                 clock = read([file], file.contents.labels[file.time[1]], spec.time_format).ticks
-                if (np.diff(clock) < 0).sum() < back.sum():
-                    ticks = clock - clock[0] + ticks[0]
+                ticks = clock + (ticks - clock)[np.isfinite(ticks).argmax()]
             if np.isnan(ticks).all():
                 raise UserError(f'{file.path}: the column "{cells[0].name}" has no times.')
             file.contents.labels = {
@@ -171,6 +170,13 @@ def _read_times(files: list[_File], spec: Spec) -> list[Times]:
             }
             found.append(Times(ticks, times.unit))
     return found
+
+
+def _is_date_of_batch(steps: np.ndarray) -> bool:
+    """Such a date stays the same through midnight, and so turns time back by nearly a day."""
+    return bool(
+        (steps > 0).sum() >= (steps < 0).sum() and (abs(steps + 0.95 * DAY) < 0.05 * DAY).any()
+    )
 
 
 def _by_time(files: list[_File], spec: Spec) -> Source:
