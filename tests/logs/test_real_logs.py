@@ -75,3 +75,21 @@ def test_random_linear_maps_never_pass(real, name):
             return log.actions.mean(0) + log.actions.std(0) * ((states - center) / spread @ weights)
 
         assert judge(policy, log, seen, None).verdict != BETTER
+
+
+@pytest.mark.parametrize(
+    ("name", "transitions", "episodes"),
+    [
+        *((f"{name}.yaml", 39, 1) for name in ("clock-cells", "compact-time", "gzip", "hour-24")),
+        *((f"{name}.yaml", 39, 1) for name in ("hash-header", "repeated-header", "totalizer")),
+        *((f"{name}.yaml", 39, 1) for name in ("units-in-cells", "zone-name")),
+        *((f"{name}.npz", 40, 4) for name in ("dones", "no-timeouts", "short-names")),
+        ("date-and-time.yaml", 38, 2),
+        ("epoch-ms.yaml", 19, 1),
+        ("held-outage.yaml", 18, 1),
+        ("text-cell.yaml", 37, 1),
+    ],
+)
+def test_small_files_with_known_traps(name, transitions, episodes):
+    found = inspect_log(LOGS.parent / "cases" / name)
+    assert (found.transitions, found.episodes) == (transitions, episodes)

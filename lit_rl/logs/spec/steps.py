@@ -140,13 +140,8 @@ class _Steps:
 
     def _hold(self) -> None:
         for name, values in self.contents.numbers.items():
-            if name in self.spec.hold:
-                self._fill(name, values, self.starts)
-
-    def _fill(self, name: str, values: np.ndarray, firsts: np.ndarray) -> None:
-        """A blank takes the value before it, even an outage, unless it is one of the `firsts`."""
-        if (blank := np.isnan(values)).any():
-            self.contents.numbers[name] = values[latest(~blank | firsts)]
+            if name in self.spec.hold and (blank := np.isnan(values)).any():
+                self.contents.numbers[name] = values[latest(~blank | self.starts)]
 
     def _drop_repeated_times(self) -> None:
         repeated = ~changes(self.time) & ~self.starts
@@ -159,7 +154,7 @@ class _Steps:
                 "each is one tag's, give `tag:` and `value:`.",
             )
             for name, values in self.contents.numbers.items():
-                self._fill(name, values, ~repeated)
+                self.contents.numbers[name] = values[latest(np.isfinite(values) | ~repeated)]
             self._keep(~np.append(repeated[1:], False), "repeated time")
 
     def _resample(self, period: float) -> None:

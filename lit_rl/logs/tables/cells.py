@@ -62,13 +62,15 @@ def find_decimal_mark(columns: Iterable[pl.Series], separator: str) -> tuple[str
             proof = rf"^[^{mark}]*[{mark}][^.,]*$|^[^.,]*([{other}]\d{{3}}){{2,}}$"
             if (numbers.str.contains(proof) & ~either).any():
                 shown.add(mark)
+        if "." in shown:
+            return ".", ""
         if either.any():
             unclear.update(numbers.filter(either).str.slice(-4, 1).unique())
             whole = r"^[-+−]?\d{3}$" if separator == "," else r"^[-+−]?\d{1,3}$"
             if separator == ";" or numbers.str.contains(whole).any():
                 doubt = numbers.filter(either)[0]
     if shown:
-        return "." if "." in shown else ",", ""
+        return ",", ""
     return "." if unclear == {"."} and not doubt else None, doubt
 
 

@@ -62,6 +62,8 @@ def from_dates(text: pl.Series, time_format: str | None, gap: float, locate: Loc
     # polars would ignore a zone's name.
     orders = [[time_format.removesuffix("%Z").rstrip()]] if time_format else FORMATS
     sample = text.gather_every(1 + len(text) // SAMPLE)
+    if sample.str.contains(r"^\d{4}").all():  # the year comes first
+        orders = orders[:1]
     unread = [np.isinf(_parse(sample, formats)).sum() for formats in orders]
     readings = [_parse(text, x) for x, n in zip(orders, unread, strict=True) if n == min(unread)]
     best, *others = sorted(readings, key=_misfit) if len(readings) > 1 else readings

@@ -6,8 +6,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import pairwise, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -260,8 +260,12 @@ class Table:
         raise lacking(self.path, "column", name, self.names, self.advice)
 
     def _sample(self, position: int) -> list[str]:
-        cells = (row[position] for row in self.sheet.head[self.skip :] if position < len(row))
-        return [cell.strip() for cell in cells if cell.strip()]
+        return self._samples[position] if position < len(self._samples) else []
+
+    @cached_property
+    def _samples(self) -> list[list[str]]:
+        columns = zip_longest(*self.sheet.head[self.skip :], fillvalue="")
+        return [[*filter(None, map(str.strip, cells))] for cells in columns]
 
     def _place(self, row: int) -> str:
         return f"{self.path}, row {row}"

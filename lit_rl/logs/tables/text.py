@@ -166,7 +166,7 @@ class TextSheet:
         """The sniffer chooses among those under which the header fits best."""
         filled = [line[:SNIFFED_CHARACTERS] for line in lines if line.strip()]
         fits = {
-            x: fit(list(csv.reader(filled, delimiter=x, skipinitialspace=True)))
+            x: fit([next(csv.reader([y], delimiter=x, skipinitialspace=True)) for y in filled])
             for x in SEPARATORS
             if any(x in line for line in filled)
         }
