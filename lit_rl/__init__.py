@@ -4,24 +4,31 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lit_rl.agents.dqn import DQN
-    from lit_rl.agents.naf import NAF
-    from lit_rl.agents.policy import load_policy
-    from lit_rl.agents.weighted_dqn import WeightedDQN
-    from lit_rl.envs.config import EnvConfig
-    from lit_rl.logs import read_log
+    from lit_rl.agents.dqn import DQN as DQN
+    from lit_rl.agents.losses import LossOutput as LossOutput
+    from lit_rl.agents.losses import Objective as Objective
+    from lit_rl.agents.naf import NAF as NAF
+    from lit_rl.agents.off_policy import OffPolicyAgent as OffPolicyAgent
+    from lit_rl.agents.weighted_dqn import WeightedDQN as WeightedDQN
+    from lit_rl.envs.config import EnvConfig as EnvConfig
+    from lit_rl.logs import read_log as read_log
+    from lit_rl.policy.loading import load_policy as load_policy
+    from lit_rl.workflows.fit import train as train
 
-__all__ = ["DQN", "NAF", "EnvConfig", "WeightedDQN", "load_policy", "read_log"]
-
-# Imported on first use: Lightning takes seconds to load, and reading a log does not need it.
+# Imported on first use: Lightning takes seconds to load, and a log or a policy does not need it.
 _HOMES = {
     "DQN": "agents.dqn",
     "NAF": "agents.naf",
     "EnvConfig": "envs.config",
+    "LossOutput": "agents.losses",
+    "Objective": "agents.losses",
+    "OffPolicyAgent": "agents.off_policy",
     "WeightedDQN": "agents.weighted_dqn",
-    "load_policy": "agents.policy",
+    "load_policy": "policy.loading",
     "read_log": "logs",
+    "train": "workflows.fit",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

@@ -49,28 +49,33 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 
 
 def upgrade(content: dict[str, Any]) -> dict[str, Any]:
-    """Bring a checkpoint to today's format, in place."""
-    if content.get(FORMAT_KEY) == 1 and "state_dict" in content:  # a further rank's file has none
-        # Format 2 keeps the rewards' scale with the weights. Before, only NAF had one.
-        unscaled = "mu.last.weight" not in content["state_dict"] and content["calibrated"]
-        fitted = content["history"].pop("reward_scale", unscaled)
-        factor = content["hyper_parameters"].get("reward_scale") or fitted
-        units = {
-            "units.factor": torch.tensor(float(factor or 1)),
-            "units.known": torch.tensor(bool(factor)),
-            "units.ceiling": torch.tensor(torch.inf),
-            "units.records": torch.full((2,), -torch.inf),
-        }
-        safeguard = content.get("callbacks", {}).get("Pretraining", {}).get("safeguard") or {}
-        for weights in (
-            content["state_dict"],
-            safeguard.get("best"),
-            *safeguard.get("weights", ()),
-        ):
-            if weights:
+    """Bring a checkpoint, or a further rank's file, to today's format, in place."""
+    if content.get(FORMAT_KEY) == 1:
+        rank = content.get("training", {}).get("first_rank", content)
+        rank["exploration"] = rank.pop("random", None) or rank.pop("noise", None)
+        callbacks = content.get("callbacks", {})
+        if safeguard := callbacks.get("Pretraining", {}).pop("safeguard", None):
+            callbacks["Safeguard"] = safeguard
+        if "state_dict" in content:
+            kept = [safeguard["best"], *safeguard["weights"]] if safeguard else []
+            units = _reward_units(content)
+            for weights in filter(None, [content["state_dict"], *kept]):
                 weights |= units
     content[FORMAT_KEY] = FORMAT_VERSION
     return content
+
+
+def _reward_units(content: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Format 2 keeps the rewards' scale with the weights. Before, only NAF had one."""
+    unscaled = "mu.last.weight" not in content["state_dict"] and content["calibrated"]
+    fitted = content["history"].pop("reward_scale", unscaled)
+    factor = content["hyper_parameters"].get("reward_scale") or fitted
+    return {
+        "units.factor": torch.tensor(float(factor or 1)),
+        "units.known": torch.tensor(bool(factor)),
+        "units.ceiling": torch.tensor(torch.inf),
+        "units.records": torch.full((2,), -torch.inf),
+    }
 
 
 def write_checkpoint(content: dict[str, Any], path: str | Path) -> None:

@@ -21,6 +21,9 @@ from typing import Any
 
 from lit_rl.errors import UserError
 
+NAMING_KEYS = {"id", "class_path", "model", "callbacks", "wrappers"}
+NAMING_KEYS |= {"encoder", "sampler", "exploration", "optimizer"}
+
 
 @contextmanager
 def current_folder() -> Iterator[None]:
@@ -60,7 +63,7 @@ def modules_named(settings: Any) -> set[str]:
     for key, value in settings.items():
         last = str(key).rpartition(".")[2].rstrip("+")
         for text in value if isinstance(value, list) else [value]:
-            if isinstance(text, str) and last in ("id", "class_path", "model", "callbacks"):
+            if isinstance(text, str) and last in NAMING_KEYS:
                 found.add(text.rpartition(":" if last == "id" else ".")[0])
     return found - {""}
 

@@ -40,7 +40,7 @@ class RewardUnits(nn.Module):
     ceiling: Tensor  # the highest value that the rewards so far allow, times the factor
     records: Tensor  # the best on the way, and at the end
 
-    def __init__(self, gamma: float, fixed: float | None = None) -> None:
+    def __init__(self, gamma: float, fixed: float = 0.0) -> None:
         super().__init__()
         self.gamma, self.fixed = gamma, fixed
         self.logged = Tally()  # of an operator's log, which counts beside replay

@@ -2,19 +2,25 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
-from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint
+from lit_rl.checkpoint import FORMAT_KEY, FORMAT_VERSION, read_checkpoint, upgrade
+from lit_rl.envs.config import EnvConfig
+from lit_rl.envs.interface import Interface
 from lit_rl.errors import UserError, require
 
+if TYPE_CHECKING:
+    from lit_rl.agents.off_policy import OffPolicyAgent
 
-def policy_state(agent: Any) -> dict[str, Any]:
+
+def policy_state(agent: OffPolicyAgent) -> dict[str, Any]:
     """All that `load_policy` and `init_from` need."""
-    history = agent.history
-    if agent.collector and agent.steps and agent.collector.extremes.size:
-        low, high = agent.collector.extremes
+    history, collector = agent.history, agent.stream.collector
+    if collector and agent.steps and collector.extremes.size:
+        low, high = collector.extremes
         history = history | widened(history, low.min(0), high.max(0))
     return {
         FORMAT_KEY: FORMAT_VERSION,
@@ -29,19 +35,35 @@ def policy_state(agent: Any) -> dict[str, Any]:
     }
 
 
-def training_state(agent: Any) -> dict[str, Any]:
-    """What resuming needs besides."""
-    return {
+def rank_state(agent: OffPolicyAgent) -> dict[str, Any]:
+    """What differs from rank to rank."""
+    tracked = {name: (float(total), n) for name, (total, n) in agent.reporter.tracked.items()}
+    return agent.stream.rank_state() | {"torch_rng": torch.get_rng_state(), "tracked": tracked}
+
+
+def save(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
+    checkpoint |= policy_state(agent)
+    checkpoint["training"] = {
         "updates": agent.updates,
         "pretrained": agent.pretrained,
         "uncalibrated_parts": agent.uncalibrated_parts,
         "statistics": agent.statistics.state_dict(),
         "ranks": agent.trainer.world_size,
-        "first_rank": agent.rank_state(),
+        "first_rank": rank_state(agent),
     }
 
 
-def resume(agent: Any, checkpoint: dict[str, Any]) -> None:
+def load(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
+    upgrade(checkpoint)
+    if agent.connected:
+        _resume(agent, checkpoint)
+    else:  # `load_from_checkpoint`, which wants only the policy
+        agent.env = EnvConfig(**checkpoint["env"])
+        agent.connect(lambda _: Interface(**checkpoint["interface"]), live=False)
+        agent.load_policy_state(checkpoint)
+
+
+def _resume(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
     _check_resumable(agent, checkpoint)
     training = checkpoint["training"]
     agent.load_policy_state(checkpoint)
@@ -49,14 +71,18 @@ def resume(agent: Any, checkpoint: dict[str, Any]) -> None:
     agent.pretrained = training["pretrained"]
     agent.uncalibrated_parts = training.get("uncalibrated_parts", False)
     agent.statistics.load_state_dict(training["statistics"])
-    if agent.global_rank == 0:
-        agent.load_rank_state(training["first_rank"])
-    else:
+    state = training["first_rank"]
+    if agent.global_rank:
         name = checkpoint["rank_files"][agent.global_rank - 1]
-        agent.load_rank_state(read_checkpoint(Path(agent.trainer.ckpt_path).with_name(name)))
+        state = read_checkpoint(Path(str(agent.trainer.ckpt_path)).with_name(name))
+    agent.stream.load_rank_state(state)
+    torch.set_rng_state(state["torch_rng"].clone())
+    agent.reporter.tracked = {
+        name: (float(own[0]), own[1]) for name, own in state["tracked"].items()
+    }
 
 
-def _check_resumable(agent: Any, checkpoint: dict[str, Any]) -> None:
+def _check_resumable(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
     for key, saved in checkpoint["hyper_parameters"].items():
         given = agent.hparams.get(key)
         require(given == saved, f"model.{key}", given, f"{saved!r} to resume this run")

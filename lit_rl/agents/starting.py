@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.agents.stage import Stage
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import UserError, require
 
@@ -14,6 +15,7 @@ POLICY_KEYS = (
     "layer_norm",
     "subtract_background",
     "dueling",
+    "encoder",
 )
 PREDICTOR_KEYS = ("predict", "predictor_hidden", "predictor_pool")
 PREDICTOR_PARTS = ("predictor.", "outcome_scaler.")
@@ -36,7 +38,7 @@ def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
         agent.load_policy_state(state | {"state_dict": own | taken})
     except RuntimeError as error:
         raise UserError(f"init_from does not fit this model: {error}") from error
-    agent.pretrained = agent.calibrated
+    agent.enter(Stage(pretrained=agent.calibrated))
     agent.uncalibrated_parts = agent.calibrated and len(taken) < len(own)
     agent.rescale_values(agent.units.start_anew())
     agent.interface = replace(

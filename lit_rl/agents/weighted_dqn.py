@@ -5,11 +5,13 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_rl.agents.dqn import DQN, SamplerName
+from lit_rl.agents.dqn import DQN
+from lit_rl.agents.losses import LossOutput
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import require, require_fraction, require_positive
 from lit_rl.networks.predictor import NextStatePredictor
 from lit_rl.networks.scaler import Scaler, VectorScaler
+from lit_rl.plugins import Plugin
 from lit_rl.replay.batch import Batch
 
 
@@ -27,13 +29,12 @@ class WeightedDQN(DQN):
         td_share: Mix in the TD error: the weight is W^(1 − td_share) × |TD error|^td_share.
     """
 
-    traceable = True
-    samplers = (*DQN.samplers, "prediction_error")
+    errors = (*DQN.errors, "prediction_error")
 
     def __init__(
         self,
         *args: Any,
-        sampler: SamplerName = "prediction_error",
+        sampler: Plugin = "prediction_error",
         predict: Literal["state", "change", "features"] = "state",
         predictor_hidden: int = 64,
         predictor_pool: int = 1,
@@ -68,18 +69,16 @@ class WeightedDQN(DQN):
         if predict == "change" or (predict == "state" and not is_bytes):
             self.outcome_scaler.fit(self.outcome(examples), floor=float(is_bytes))
 
-    def loss(self, batch: Batch) -> Tensor:
+    def loss(self, batch: Batch) -> LossOutput:
         features, after = self.q.encode(batch.obs), self.target.encode(batch.next_obs)
         surprise = self.next_state_error(features, batch, after)  # [batch]
-        td_error = self.td_error(features, batch, after)
-        if self.hparams.sampler == "prediction_error":
-            weight = surprise.detach()
-            if share := self.hparams.td_share:
-                weight = weight ** (1 - share) * td_error.detach().abs() ** share
-            self.sampler.update(batch.slots, weight)
-        prediction_loss = surprise.mean()
-        self.track("loss/prediction", prediction_loss)
-        return self.clipped_loss(td_error, batch) + prediction_loss
+        td = self.td_loss(features, batch, after)
+        weight = surprise.detach()
+        if share := self.hparams.td_share:
+            weight = weight ** (1 - share) * td.priorities**share  # type: ignore[operator]
+        loss = surprise.mean()
+        prediction = LossOutput(loss, weight, {"loss/prediction": loss})
+        return td + prediction if self.hparams.sampler == "td_error" else prediction + td
 
     def next_state_error(self, features: Tensor, batch: Batch, after: Tensor) -> Tensor:
         """The paper's W = Σ (s′ − ŝ)²."""

@@ -1,35 +1,45 @@
 """The weighting paper's picture: the weights of consecutive transitions, coloured by reward."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning import Trainer
+from lightning.pytorch.loggers import (
+    CometLogger,
+    CSVLogger,
+    MLFlowLogger,
+    TensorBoardLogger,
+    WandbLogger,
+)
 
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.experience.stream import Burst
 from lit_rl.replay.samplers import WeightedSampler
 
+TAG = "replay/weights"
 EVERY = 100_000  # steps; drawing one takes as long as a thousand
 WINDOW = 200
 COLOURS = {0: ("tab:blue", "no reward"), -1: ("tab:orange", "negative"), 1: ("tab:red", "positive")}
 
 
 class WeightPicture(BurstCallback):
-    """Goes to TensorBoard, and the latest to `weights.png` in the run folder."""
+    """Goes to each logger that takes pictures, and the latest to the run's `weights.png`."""
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         self.folder = Path(str(trainer.log_dir))
         self.drawn_at = agent.steps
 
-    def after_burst(self, agent: Any, burst: Burst) -> None:
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if agent.steps // EVERY > self.drawn_at // EVERY:
             self.on_train_end(agent.trainer, agent)
 
-    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
-        sampler = getattr(agent, "sampler", None)
-        wanted = isinstance(sampler, WeightedSampler) and sampler.peak and trainer.is_global_zero
-        if not wanted or agent.steps == self.drawn_at:
+    def on_train_end(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
+        sampler = agent.sampler
+        wanted = trainer.is_global_zero and agent.steps != self.drawn_at
+        if not (wanted and isinstance(sampler, WeightedSampler) and sampler.peak):
             return
         self.drawn_at = agent.steps
         storage = agent.storage
@@ -40,11 +50,25 @@ class WeightPicture(BurstCallback):
         won = np.flatnonzero(rewards > 0)
         end = max(WINDOW, min(len(slots), won[-1] + WINDOW // 4 if won.size else len(slots)))
         window = slice(end - WINDOW, end)
-        figure = draw(agent.sampler.tree.weights[slots[window]], rewards[window], agent.steps)
-        figure.savefig(self.folder / "weights.png")
+        figure = draw(sampler.tree.weights[slots[window]], rewards[window], agent.steps)
+        figure.savefig(path := self.folder / "weights.png")
         for logger in trainer.loggers:
-            if add_figure := getattr(logger.experiment, "add_figure", None):  # type: ignore[attr-defined]
-                add_figure("replay/weights", figure, agent.steps, close=False)
+            _show(logger, figure, path, agent.steps)
+
+
+def _show(logger: Any, figure: Any, path: Path, steps: int) -> None:
+    """Lightning's loggers have no common way to take a picture."""
+    if isinstance(logger, TensorBoardLogger):
+        logger.experiment.add_figure(TAG, figure, steps, close=False)
+    elif isinstance(logger, WandbLogger):
+        logger.log_image(TAG, [str(path)], step=steps)
+    elif isinstance(logger, MLFlowLogger):
+        logger.experiment.log_figure(logger.run_id, figure, f"{TAG}_{steps}.png")
+    elif isinstance(logger, CometLogger):
+        logger.experiment.log_figure(TAG, figure, step=steps)
+    elif isinstance(logger, CSVLogger):
+        Path(logger.log_dir).mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, Path(logger.log_dir, f"weights_{steps}.png"))
 
 
 def draw(weights: np.ndarray, rewards: np.ndarray, steps: int) -> Any:

@@ -4,56 +4,50 @@ from dataclasses import replace
 
 import numpy as np
 
-from lit_rl.envs.interface import Interface
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.envs.interface import MAX_CHOICES, Interface
+from lit_rl.envs.vector import Outcome
 from lit_rl.errors import UserError
+from lit_rl.experience.sources import Logged
 from lit_rl.logs import OperatorLog
+from lit_rl.policy.columns import check_columns
+from lit_rl.policy.kinds import GreedyPolicy
+from lit_rl.replay.samplers import Sampler
+from lit_rl.replay.storage import Storage
 
 ROUNDING = 1e-4  # of an action's range
 
 
-def interface_of(log: OperatorLog) -> Interface:
-    """With no environment, the limits are the log's own, or else those its actions reach."""
-    log.require_continuous("NAF")
-    low = log.actions.min(0) if log.action_low is None else log.action_low
-    high = log.actions.max(0) if log.action_high is None else log.action_high
-    interface = Interface(
-        (len(log.observation_names),),
-        action_low=low.tolist(),
-        action_high=high.tolist(),
-        action_shape=low.shape,
-    )
-    return with_names(interface, log)
+def fit_interface(log: OperatorLog, live: Interface | None, agent: OffPolicyAgent) -> Interface:
+    """The environment's interface, or else one made from the log, with the log's names."""
+    interface = live or _interface_of(log, isinstance(agent, GreedyPolicy))
+    check_columns(log, interface, owner := agent.env.id or type(agent).__name__)
+    if not interface.choices:
+        _check_limits(log, interface, owner)
+    names = {"observation_names": log.observation_names, "action_names": log.action_names}
+    return replace(interface, **names)  # type: ignore[arg-type]
 
 
-def with_names(interface: Interface, log: OperatorLog) -> Interface:
-    return replace(
-        interface, observation_names=log.observation_names, action_names=log.action_names
-    )
+def _interface_of(log: OperatorLog, discrete: bool) -> Interface:
+    """The limits are the log's own, or else those its actions reach. The choices are those made."""
+    readings, levers = (len(log.observation_names),), (len(log.action_names),)
+    if not discrete:
+        low = log.actions.min(0) if log.action_low is None else log.action_low
+        high = log.actions.max(0) if log.action_high is None else log.action_high
+        return Interface(
+            readings, action_low=low.tolist(), action_high=high.tolist(), action_shape=levers
+        )
+    made = np.unique(log.actions, axis=0)
+    is_whole = (made == np.rint(made)).all()
+    if len(made) > MAX_CHOICES or not (is_whole or log.choices is not None):
+        raise UserError(f"{log.source} has continuous actions. Use NAF, or list their `values`.")
+    made = made.astype(int) if is_whole else made
+    if levers == (1,):
+        return Interface(readings, choices=made[:, 0].tolist())
+    return Interface(readings, choices=made.tolist(), action_shape=levers)
 
 
-def check_columns(log: OperatorLog, interface: Interface, owner: str) -> None:
-    log.require_continuous(owner)
-    for kind, logged, count, names in (
-        (
-            "observation",
-            log.observation_names,
-            interface.observation_shape[0],
-            interface.observation_names,
-        ),
-        ("action", log.action_names, len(interface.action_low), interface.action_names),
-    ):
-        if len(logged) != count:
-            raise UserError(
-                f"{log.source} has {len(logged)} {kind} column(s) ({', '.join(logged)}), "
-                f"and {owner} has {count}."
-            )
-        if names and _plain(names) != _plain(logged):
-            raise UserError(
-                f"{log.source} has the {kind} columns {logged}, and {owner} has {names}."
-            )
-
-
-def check_limits(log: OperatorLog, interface: Interface, owner: str) -> None:
+def _check_limits(log: OperatorLog, interface: Interface, owner: str) -> None:
     low, high = np.array(interface.action_low), np.array(interface.action_high)
     slack = ROUNDING * (high - low)
     outside = (log.actions < low - slack) | (log.actions > high + slack)
@@ -66,5 +60,23 @@ def check_limits(log: OperatorLog, interface: Interface, owner: str) -> None:
         )
 
 
-def _plain(names: list[str]) -> list[str]:
-    return [name.casefold().strip() for name in names]
+def as_source(log: OperatorLog, agent: OffPolicyAgent, n_step: int) -> Logged:
+    size, rewards = max(len(log), n_step), log.rewards
+    storage = Storage(size, 1, agent.interface, agent.hparams.gamma, n_step, "pretrain.records")
+    rewards = np.zeros(len(log), np.float32) if rewards is None else rewards
+    rewards = rewards.clip(-1, 1) if agent.clip_rewards else rewards
+    outcome = Outcome(log.next_observations, rewards, log.terminated, None, None)
+    actions = _positions(log, agent.interface.choices) if agent.interface.choices else log.actions
+    storage.fill(np.diff(log.episode, prepend=-1) != 0, log.observations, actions, outcome)
+    return Logged(storage, Sampler(agent.stream.rng), log.rewards is not None)
+
+
+def _positions(log: OperatorLog, choices: list) -> np.ndarray:
+    known = {tuple(np.float32(choice).ravel()): i for i, choice in enumerate(choices)}
+    made, which = np.unique(log.actions, axis=0, return_inverse=True)
+    if unknown := [action for action in made if tuple(action) not in known]:
+        raise UserError(
+            f"{log.source}, column {', '.join(log.action_names)}: {unknown[0].tolist()} is not "
+            f"one of the agent's actions, which are {choices[:20]}."
+        )
+    return np.array([known[tuple(action)] for action in made])[which]

@@ -1,65 +1,96 @@
 """What is done with an operator's log before going online, and the paper's methods made of it."""
 
+from typing import Protocol
+
 from torch import Tensor, nn
 
-from lit_rl.agents.naf import NAF
-from lit_rl.errors import require_not_negative
+from lit_rl.agents.losses import LossOutput
+from lit_rl.errors import require, require_not_negative
 from lit_rl.replay.batch import Batch
 
 FULL_VARIETY = 0.1  # of half an action's range
+SHARPNESS = 3.0  # of the weights online, once noise shows what an action changes
+
+
+class Pupil(Protocol):
+    """What an agent gives, to be pretrained."""
+
+    @property
+    def policy_and_value(self) -> tuple[nn.Module, nn.Module]:
+        """Its two heads, which may be one network."""
+
+    @property
+    def lasting_exploration(self) -> float: ...
+
+    def perceive(self, obs: Tensor) -> Tensor:
+        """What `action_error` and `state_value` both need."""
+
+    def action_error(self, seen: Tensor, action: Tensor, /) -> Tensor:
+        """For each row, how far the policy is from taking this action."""
+
+    def state_value(self, seen: Tensor, /) -> Tensor: ...
+
+    def td_target(self, batch: Batch) -> Tensor: ...
+
+    def loss(self, batch: Batch) -> LossOutput: ...
+
+    def keep_policy(self) -> None:
+        """Copy the policy to its target."""
 
 
 class Phase:
     """A number of updates on the log (default: `pretrain.updates`), with one loss."""
 
     needs_rewards = True
+    goes_online = False  # as the last phase, its loss goes on, with the log and the safeguard
+    on_policy = False  # and then learns from single, recent steps only
 
     def __init__(self, updates: int | None = None) -> None:
         require_not_negative("pretrain.phases", updates=updates)
         self.updates = updates
 
-    def frozen(self, agent: NAF) -> list[nn.Module]:
+    def frozen(self, agent: Pupil) -> list[nn.Module]:
         """Heads that must not move, nor their targets."""
         return []
 
-    def loss(self, agent: NAF, batch: Batch) -> Tensor:
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput | Tensor:
         raise NotImplementedError
 
-    def finish(self, agent: NAF) -> None:
+    def finish(self, agent: Pupil) -> None:
         """Called after the last update."""
 
 
 class Clone(Phase):
-    """Fit μ alone to the logged actions."""
+    """Fit the policy alone to the logged actions."""
 
-    traceable = True
     needs_rewards = False
 
-    def frozen(self, agent: NAF) -> list[nn.Module]:
-        return [agent.critic]
+    def frozen(self, agent: Pupil) -> list[nn.Module]:
+        policy, value = agent.policy_and_value
+        return [] if value is policy else [value]
 
-    def loss(self, agent: NAF, batch: Batch) -> Tensor:
-        loss = agent.action_error(agent.scaler(batch.obs), batch.action).mean()
-        agent.track("loss/clone", loss)
-        return loss
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        loss = agent.action_error(agent.perceive(batch.obs), batch.action).mean()
+        return LossOutput(loss, None, {"loss/clone": loss})
 
-    def finish(self, agent: NAF) -> None:
-        agent.mu_target.load_state_dict(agent.mu.state_dict())
+    def finish(self, agent: Pupil) -> None:
+        agent.keep_policy()
 
 
 class OfflineQ(Phase):
-    """NAF's own Q-learning, on the log."""
-
-    traceable = True
+    """The agent's own Q-learning, on the log."""
 
     def __init__(self, updates: int | None = None, freeze_policy: bool = False) -> None:
         super().__init__(updates)
         self.freeze_policy = freeze_policy
 
-    def frozen(self, agent: NAF) -> list[nn.Module]:
-        return [agent.mu] if self.freeze_policy else []
+    def frozen(self, agent: Pupil) -> list[nn.Module]:
+        policy, value = agent.policy_and_value
+        needs = "one that freezes no policy, since this agent's is its value too"
+        require(not (self.freeze_policy and value is policy), "pretrain.method", "D", needs)
+        return [policy] if self.freeze_policy else []
 
-    def loss(self, agent: NAF, batch: Batch) -> Tensor:
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
         return agent.loss(batch)
 
 
@@ -70,29 +101,44 @@ class Improve(Phase):
     the data says nothing about, which is where the paper's methods lose what they cloned.
     """
 
-    traceable = True
+    goes_online = True
+    on_policy = True  # old actions would hold μ where it was, and later noise blurs their merit
 
-    def loss(self, agent: NAF, batch: Batch, sharpness: Tensor | None = None) -> Tensor:
-        state, target = agent.scaler(batch.obs), agent.td_target(batch)
-        value_error = target - agent.critic.value(state)
-        action_error = agent.action_error(state, batch.action)
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        seen, target = agent.perceive(batch.obs), agent.td_target(batch)
+        value_error = target - agent.state_value(seen)
+        action_error = agent.action_error(seen, batch.action)
         advantage = value_error.detach()
         if batch.weight is not None:
             advantage = advantage * batch.weight
         advantage = advantage / (advantage.std(correction=0) + 1e-8)
-        if sharpness is None:
+        if batch.progress is None:
             # An operator who always does the same shows nothing better, and the advantages are
             # then only V's own errors. The median overlooks where μ merely misses a sudden switch.
             variety = action_error.detach().median().sqrt()
             advantage = advantage * (variety / FULL_VARIETY).clamp(max=1).square()
         else:
-            advantage = advantage * sharpness
+            advantage = advantage * (SHARPNESS * batch.progress)
         # From 0 to 2. Exponential weights drop whole regions of states wherever V is a little off.
-        clone_loss = ((1 + advantage.tanh()) * action_error).mean()
-        value_loss = batch.mean(value_error * value_error)
-        agent.track("loss/value", value_loss)
-        agent.track("loss/clone", clone_loss)
-        return value_loss + clone_loss
+        clone = ((1 + advantage.tanh()) * action_error).mean()
+        value = batch.mean(value_error * value_error)
+        return LossOutput(value + clone, None, {"loss/value": value, "loss/clone": clone})
+
+
+class AnchoredQ(Phase):
+    """Q-learning that also clones the log's rows, so an action must be clearly better to win."""
+
+    goes_online = True
+
+    def __init__(self, updates: int | None = None, anchor: float = 1.0) -> None:
+        super().__init__(updates)
+        require_not_negative("pretrain.phases", anchor=anchor)
+        self.anchor = anchor
+
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        error = agent.action_error(agent.perceive(batch.obs), batch.action)
+        clone = (error if batch.logged is None else error * batch.logged).mean()
+        return agent.loss(batch) + LossOutput(self.anchor * clone, None, {"loss/clone": clone})
 
 
 METHODS: dict[str, tuple[Phase, ...]] = {
@@ -103,3 +149,9 @@ METHODS: dict[str, tuple[Phase, ...]] = {
     "D": (Clone(), OfflineQ(freeze_policy=True)),
     "E": (Clone(), Improve()),
 }
+
+
+def phases_of(method: str, agent: Pupil) -> list[Phase]:
+    policy, value = agent.policy_and_value
+    # A policy that is read off the values cannot be improved apart from them.
+    return [Clone(), AnchoredQ()] if method == "E" and policy is value else [*METHODS[method]]

@@ -1,22 +1,22 @@
 """The `pretrain` section of a config: it fits a log to the agent, pretrains, and hands over."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast, get_protocol_members
 
 from lightning import Trainer
 
-from lit_rl.agents.naf import NAF
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.saved_state import widened
 from lit_rl.agents.starting import start_from
-from lit_rl.agents.tracing import require_traceable
 from lit_rl.callbacks import operator_data
-from lit_rl.callbacks.base import BurstCallback
+from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.callbacks.course import Course
-from lit_rl.callbacks.phases import METHODS, Improve, Phase
+from lit_rl.callbacks.phases import METHODS, Phase, Pupil, phases_of
 from lit_rl.callbacks.safeguard import Caution, Safeguard
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
+from lit_rl.envs.interface import Interface
 from lit_rl.errors import (
     UserError,
     require,
@@ -46,6 +46,8 @@ class Pretraining(BurstCallback):
         settling_steps: Method E: how long both take, and how far back online replay reaches.
     """
 
+    turn = Turn.PRETRAINING
+
     def __init__(
         self,
         method: str | None = None,
@@ -69,15 +71,14 @@ class Pretraining(BurstCallback):
         self.caution = Caution(log_share, first_noise, settling_steps)
         self.safeguard: Safeguard | None = None
         self.course: Course | None = None
-        self._connected = False
         self._digest: str | None = None
+        self._connected = False
 
     def connect(
         self, agent: OffPolicyAgent, init_from: str | None = None, resumed: Any = None
     ) -> None:
         """Read the log and give the agent its networks. Whatever does not fit is refused here."""
-        self._connected = True
-        source = None
+        self._connected, source = True, None
         if resumed:
             # With init_from, the plan came from that run and is not in the config.
             plan = resumed["callbacks"][self.state_key]["plan"]
@@ -86,18 +87,19 @@ class Pretraining(BurstCallback):
         elif init_from:
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
-        if saved := resumed or source:
-            agent.sees_images = bool(saved["interface"].get("images"))
-        if self.method == "none" or not (self.method or self.log_path or self.phases):
-            require(
-                self.method == "none" or not self.records,
-                "pretrain.records",
-                self.records,
-                "left out, unless pretrain.log is set",
-            )
-            agent.connect()
-        else:
-            self._connect_to_log(agent)
+        log = self._read_log(agent)
+
+        def adapt(interface: Interface | None) -> Interface:
+            if log:
+                interface = operator_data.fit_interface(log, interface, agent)
+            assert interface
+            # A run of format 1 took the pixels of an image inside a Dict for readings.
+            sees = not (saved := resumed or source) or saved["interface"].get("images")
+            return interface if sees else replace(interface, images=[])
+
+        agent.connect(adapt if log or agent.env.id else None)
+        if log:
+            self._plan(agent, log)
         if source:
             start_from(agent, source)
             if self.safeguard and self.course and not self.course.length:
@@ -120,22 +122,29 @@ class Pretraining(BurstCallback):
                 "--pretrain.log LOG --pretrain.updates 0"
             )
 
-    def _connect_to_log(self, agent: OffPolicyAgent) -> None:
+    def _read_log(self, agent: OffPolicyAgent) -> OperatorLog | None:
+        if self.method == "none":
+            return None
+        if not (self.method or self.log_path or self.phases):
+            unused = "left out, unless pretrain.log is set"
+            require(not self.records, "pretrain.records", self.records, unused)
+            return None
         if not self.log_path:
             raise UserError(
                 f"pretrain.method {self.method or '(phases)'} needs a log. Set pretrain.log."
             )
-        if not isinstance(agent, NAF):
-            raise UserError(f"Only NAF can be pretrained on a log, not {type(agent).__name__}.")
+        if missing := sorted(get_protocol_members(Pupil) - set(dir(agent))):
+            raise UserError(f"To be pretrained, {type(agent).__name__} needs {', '.join(missing)}.")
         log = read_log(self.log_path)
         check_trainable(log)
         for problem in find_problems(log):
             logger.warning("Warning: %s", problem)
-        if self.records:
-            log = log.head(self.records)
+        return log.head(self.records) if self.records else log
+
+    def _plan(self, agent: OffPolicyAgent, log: OperatorLog) -> None:
         if not self.phases:
             self.method = self.method or ("A" if log.rewards is None else "E")
-            self.phases = list(METHODS[self.method])
+            self.phases = phases_of(self.method, cast(Pupil, agent))
         usual = UPDATES if self.updates is None else self.updates
         planned = [
             (phase, usual if phase.updates is None else phase.updates) for phase in self.phases
@@ -145,22 +154,11 @@ class Pretraining(BurstCallback):
                 f"{log.source} has no rewards, so only pretrain.method A can learn from it. "
                 "A spec can work out a reward from the columns."
             )
-        if agent.hparams.compile:
-            for phase in self.phases:
-                require_traceable(phase)
-        if isinstance(last := self.phases[-1], Improve):
-            # Old actions would hold μ where it was, and later noise would blur an action's merit.
-            agent.replay_window, agent.n_step = self.caution.settling_steps, 1
-        agent.connect(None if agent.env.id else operator_data.interface_of(log))
-        if agent.env.id:
-            operator_data.check_columns(log, agent.interface, agent.env.id)
-            operator_data.check_limits(log, agent.interface, agent.env.id)
-            agent.interface = operator_data.with_names(agent.interface, log)
         self._log, self._digest = log, log.digest()
         self.course = course = Course(agent, planned, log)
-        if isinstance(last, Improve):
+        if (last := self.phases[-1]).goes_online:
             returns = course.train.episode_returns()
-            self.safeguard = Safeguard(agent, last, course.replay, returns, self.caution)
+            self.safeguard = Safeguard(agent, last, course.log, returns, self.caution)
 
     def _note_log(self, agent: OffPolicyAgent, train: OperatorLog, resumed: Any) -> None:
         """Save with the policy what it was trained on, so that it is judged on other data."""
@@ -177,30 +175,20 @@ class Pretraining(BurstCallback):
             "log": [str(self.log_path), self.records],
         }
 
-    def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, agent: OffPolicyAgent, stage: str) -> None:
         if not self._connected:
             self.connect(agent)
         self.folder = Path(str(trainer.log_dir), "pretraining")
+        if self.safeguard and self.safeguard not in (callbacks := trainer.callbacks):  # type: ignore[attr-defined]
+            callbacks.append(self.safeguard)
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         if self.course:
             self.course.start(self.folder if trainer.is_global_zero and trainer.loggers else None)
-            self._hand_over_if_done(agent)
 
-    def before_burst(self, agent: Any, burst: Burst) -> None:
-        if self.course and agent.phase:
-            burst.batches = self.course.batches()
-
-    def after_burst(self, agent: Any, burst: Burst) -> None:
-        if self.course and agent.phase:
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
+        if self.course:
             self.course.after_burst()
-            self._hand_over_if_done(agent)
-        elif self.safeguard:
-            self.safeguard.watch(burst.episodes)
-
-    def _hand_over_if_done(self, agent: NAF) -> None:
-        if self.safeguard and not agent.phase:
-            self.safeguard.take_over()
 
     def teardown(self, *_: Any, **__: Any) -> None:
         if self.course and self.course.writer:
@@ -209,15 +197,5 @@ class Pretraining(BurstCallback):
     def state_dict(self) -> dict[str, Any]:
         if self.course and self.course.writer:
             self.course.writer.flush()
-        return {
-            "done": self.course.done if self.course else 0,
-            "digest": self._digest,
-            "plan": [self.method, self.log_path, self.records, self.updates],
-            "safeguard": self.safeguard and self.safeguard.state_dict(),
-        }
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if self.course:
-            self.course.done = state_dict["done"]
-        if self.safeguard:
-            self.safeguard.load_state_dict(state_dict["safeguard"])
+        plan = [self.method, self.log_path, self.records, self.updates]
+        return {"digest": self._digest, "plan": plan}

@@ -13,7 +13,8 @@ import torch
 import yaml
 from lightning import Trainer
 
-from lit_rl.callbacks.base import BurstCallback
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.experience.stream import Burst
 from lit_rl.files import replacing
 
@@ -27,6 +28,8 @@ PACKAGES = ("lit-rl", "torch", "lightning", "gymnasium", "ale-py", "numpy")
 class Records(BurstCallback):
     """Writes them from the first rank. Seconds count from `started`, a `time.monotonic()`."""
 
+    turn = Turn.RECORDS
+
     def __init__(self, config: dict[str, Any] | None = None, started: float | None = None) -> None:
         self.config = config
         self.started = started or time.monotonic()
@@ -37,10 +40,10 @@ class Records(BurstCallback):
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, agent: OffPolicyAgent, stage: str) -> None:
         self.folder = Path(str(trainer.log_dir))
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         if trainer.is_global_zero:
             self.folder.mkdir(parents=True, exist_ok=True)
             if self.config:
@@ -53,7 +56,7 @@ class Records(BurstCallback):
                     self._append(name, [header])
         self._summarize(trainer, agent, "running")
 
-    def after_burst(self, agent: Any, burst: Burst) -> None:
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if not agent.trainer.is_global_zero:
             return
         if burst.episodes:
@@ -64,11 +67,13 @@ class Records(BurstCallback):
         if burst.evaluation is not None:
             self._append("evaluations.csv", [(agent.steps, burst.evaluation)])
 
-    def on_fit_end(self, trainer: Trainer, agent: Any) -> None:
+    def on_fit_end(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         signalled = any(getattr(callback, "signal", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
         self._summarize(trainer, agent, "interrupted" if signalled else "finished")
 
-    def on_exception(self, trainer: Trainer, agent: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, agent: OffPolicyAgent, exception: BaseException
+    ) -> None:
         if self.summary and not isinstance(exception, OSError):
             self._summarize(trainer, agent, "failed")
 
@@ -81,7 +86,7 @@ class Records(BurstCallback):
         with replacing(self.folder / name, locked=True) as partial:
             partial.write_text(text, encoding="utf-8")
 
-    def _summarize(self, trainer: Trainer, agent: Any, status: str) -> None:
+    def _summarize(self, trainer: Trainer, agent: OffPolicyAgent, status: str) -> None:
         device = trainer.strategy.root_device
         self.summary = {
             "format": 1,
@@ -107,7 +112,9 @@ class Records(BurstCallback):
         if trainer.is_global_zero:
             self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
 
-    def on_save_checkpoint(self, trainer: Trainer, agent: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, agent: OffPolicyAgent, checkpoint: dict[str, Any]
+    ) -> None:
         checkpoint["config"] = self.config
 
     def state_dict(self) -> dict[str, Any]:

@@ -4,24 +4,25 @@ import logging
 import math
 from functools import partial
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
-import torch
+from lightning import Trainer
 from torch import Tensor
 
-from lit_rl.agents.naf import NAF
-from lit_rl.callbacks.phases import Improve
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.agents.stage import Stage
+from lit_rl.callbacks.base import BurstCallback, Turn
+from lit_rl.callbacks.phases import Phase, Pupil
 from lit_rl.experience.collector import Episode
-from lit_rl.experience.exploration import linear
-from lit_rl.replay.batch import Batch
-from lit_rl.replay.log_replay import LogReplay
+from lit_rl.experience.exploration import Ramp
+from lit_rl.experience.sources import Logged, Mixture
+from lit_rl.experience.stream import Burst
 
 WINDOW = 5  # training episodes that a policy is judged by
 # A fall is clear when it is larger than both of these.
 STANDARD_ERRORS = 3
 SHARE_OF_LEVEL = 0.1
-SHARPNESS = 3.0  # of the weights, once noise shows what an action changes
 logger = logging.getLogger(__name__)
 
 
@@ -31,9 +32,10 @@ class Caution(NamedTuple):
     settling_steps: int
 
 
-class Safeguard:
+class Safeguard(BurstCallback):
     """Sees training episodes only, so it works the same on a machine that cannot be evaluated."""
 
+    turn = Turn.SAFEGUARD
     saved = (
         "most_noise",
         "since",
@@ -48,11 +50,16 @@ class Safeguard:
     )
 
     def __init__(
-        self, agent: NAF, phase: Improve, log: LogReplay, log_returns: np.ndarray, caution: Caution
+        self,
+        agent: OffPolicyAgent,
+        phase: Phase,
+        log: Logged,
+        log_returns: np.ndarray,
+        caution: Caution,
     ) -> None:
         self.agent, self.phase, self.log, self.caution = agent, phase, log, caution
         self.log_returns = log_returns
-        self.most_noise = agent.hparams.noise_scale
+        self.most_noise = cast(Pupil, agent).lasting_exploration
         self.least_noise = min(caution.first_noise, self.most_noise)
         self.past_operator = False  # it has learned online, so the log would drag it back
         self.since = 0  # the step at which it last set out
@@ -62,35 +69,52 @@ class Safeguard:
         self.weights: list[dict[str, Tensor]] = []  # before each of those episodes, and now
         self.best_score = -math.inf
         self.best: dict[str, Tensor] = {}
+        self._entered: tuple[int, bool] | None = None
 
-    def take_over(self) -> None:
-        agent = self.agent
-        self.sharpness = torch.zeros((), device=agent.device)
-        agent.objective = partial(self.phase.loss, agent, sharpness=self.sharpness)
-        agent.before_update, agent.noise_scale = self.mix, self.noise_scale
-        self.weights = self.weights or [self._copy_weights()]
+    def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
+        self._entered = None
+        self._guide()
 
-    def _settling(self, start: float, end: float) -> float:
-        return linear(start, end, self.caution.settling_steps, self.agent.steps - self.since)
+    def before_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
+        if self._holds_still():
+            burst.end_by(self.since + self.caution.settling_steps)
 
-    def noise_scale(self) -> float:
-        return self._settling(self.least_noise, self.most_noise)
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
+        self._watch(burst.episodes)
+        self._guide()
 
-    def mix(self, batch: Batch) -> Batch:
+    def _holds_still(self) -> bool:
+        return self.past_operator and self.agent.steps < self.since + self.caution.settling_steps
+
+    def _noise(self) -> Ramp:
+        return Ramp(self.least_noise, self.most_noise, self.caution.settling_steps, self.since)
+
+    def _guide(self) -> None:
         """Until replay holds enough of this policy's own steps, they would be overfitted.
 
         So at first nearly all of a batch is the log or, once past the operator, μ is held still.
         """
-        share = self.caution.log_share
-        if self.past_operator:
-            self.agent.frozen = [self.agent.mu] if self._settling(1, 0) else []
-        else:
-            share = self._settling(1, share)
-        count = round(len(batch.reward) * share)
-        self.sharpness.fill_(self._settling(0, SHARPNESS))
-        return self.log.mix_into(batch, count, self.agent.rng)
+        agent, phase, holds = self.agent, self.phase, self._holds_still()
+        if agent.stage.offline or self._entered == (self.since, holds):
+            return
+        self._entered, self.weights = (self.since, holds), self.weights or [self._copy_weights()]
+        pupil, replay, (lasting, _, settling) = (
+            cast(Pupil, agent),
+            agent.stream.replay,
+            self.caution,
+        )
+        share = Ramp(lasting if self.past_operator else 1, lasting, settling, self.since)
+        stage = Stage(
+            loss=partial(phase.loss, pupil),
+            frozen=pupil.policy_and_value[:holds],
+            source=Mixture(self.log, replay.latest(settling) if phase.on_policy else replay, share),
+            exploration=self._noise(),
+            one_step=phase.on_policy,
+            pretrained=True,
+        )
+        agent.enter(stage)
 
-    def watch(self, episodes: list[Episode]) -> None:
+    def _watch(self, episodes: list[Episode]) -> None:
         for episode in episodes:
             if self.scores:
                 self.squared_jumps += (episode.score - self.scores[-1]) ** 2
@@ -122,12 +146,12 @@ class Safeguard:
     def _turn_back(self, recent: float) -> None:
         agent = self.agent
         agent.load_state_dict(self.best)
-        agent.update.forget_momentum()
+        agent.learner.forget_momentum()
         self.past_operator = True
         # The noise itself may be what costs the returns; then the same would only happen again.
-        self.most_noise = (self.least_noise + self.noise_scale()) / 2
+        self.most_noise = (self.least_noise + self._noise()(agent.steps)) / 2
         self.since, self.scores, self.weights = agent.steps, [], [self.best]
-        agent.log_curves({"safeguard/turned_back": recent}, agent.steps)
+        agent.reporter.log({"safeguard/turned_back": recent}, agent.steps)
         if agent.trainer.is_global_zero:
             logger.warning(
                 f"\nAt step {agent.steps:,} training returns had fallen to {recent:.4g}, from "

@@ -11,8 +11,9 @@ from typing import Any
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
 
-from lit_rl.agents.saved_state import policy_state
-from lit_rl.callbacks.base import BurstCallback
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.agents.saved_state import policy_state, rank_state
+from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.signals import Signals
 from lit_rl.callbacks.stopping import Stop
@@ -44,6 +45,8 @@ class Saver(BurstCallback):
         every_seconds: Time between saves. Default: a minute, or more if saving would take over 1%.
     """
 
+    turn = Turn.SAVING
+
     def __init__(self, every_seconds: float | None = None) -> None:
         require_positive("saving", every_seconds=every_seconds)
         self.every_seconds = every_seconds
@@ -60,11 +63,11 @@ class Saver(BurstCallback):
         """What stopped the run, if anything did. It may have come to another rank."""
         return self.signals.received or (signal.SIGTERM if self._stopping else None)
 
-    def setup(self, trainer: Trainer, agent: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, agent: OffPolicyAgent, stage: str) -> None:
         self.folder = Path(str(trainer.log_dir), "checkpoints")
         trainer.strategy.checkpoint_io = CheckpointFiles()
 
-    def on_train_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         last, resumed = self.folder / "last.ckpt", trainer.ckpt_path
         in_place = bool(resumed and last.exists() and last.samefile(resumed))
         if trainer.is_global_zero and last.exists() and not (in_place or self._next_save):
@@ -77,7 +80,7 @@ class Saver(BurstCallback):
         else:
             self.save(trainer, agent)
 
-    def _carry_on_judging(self, trainer: Trainer, agent: Any) -> None:
+    def _carry_on_judging(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         """The saved score is a bar only if its policy is here, and such scores will come again."""
         best, callbacks = self.folder / "best.ckpt", trainer.callbacks  # type: ignore[attr-defined]
         evaluates = any(own.evaluates(agent) for own in callbacks if isinstance(own, Evaluation))
@@ -90,17 +93,17 @@ class Saver(BurstCallback):
         elif not trainer.strategy.broadcast(best.exists()):
             self.best_score = None
 
-    def before_burst(self, agent: Any, burst: Burst) -> None:
+    def before_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if self._stopping:  # only to finish a step that a machine has been sent
             burst.end_by(agent.steps + 1)
 
-    def after_burst(self, agent: Any, burst: Burst) -> None:
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if isinstance(burst.failure, Diverged):
             return
         self._keep_if_best(agent, burst)
         agree = agent.trainer.strategy.reduce_boolean_decision
-        is_machine = bool(agent.envs and not agent.envs.restorable and not agent.phase)
-        under_way = is_machine and agree(agent.collector.under_way, all=False)
+        is_machine = bool(agent.envs and not agent.envs.restorable and not agent.stage.offline)
+        under_way = is_machine and agree(agent.stream.collector.under_way, all=False)
         # A machine that waits for its action is not kept waiting, unless it never stops waiting.
         patience = (self.every_seconds or LEAST_INTERVAL) * (is_machine and not under_way)
         if agree(self.signal is not None, all=False):
@@ -109,7 +112,7 @@ class Saver(BurstCallback):
         elif agree(time.monotonic() > (self._next_save or 0) + patience, all=False):
             self.save(agent.trainer, agent)
 
-    def _keep_if_best(self, agent: Any, burst: Burst) -> None:
+    def _keep_if_best(self, agent: OffPolicyAgent, burst: Burst) -> None:
         """By evaluations once there are any, and until then by the last 20 training episodes."""
         score = burst.evaluation
         if score is not None and not self.evaluated:
@@ -122,10 +125,12 @@ class Saver(BurstCallback):
         if self.best_score is None or score >= self.best_score:
             self.best_score, self._best = score, policy_state(agent)
 
-    def on_train_end(self, trainer: Trainer, agent: Any) -> None:
+    def on_train_end(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         self.save(trainer, agent)
 
-    def on_exception(self, trainer: Trainer, agent: Any, exception: BaseException) -> None:
+    def on_exception(
+        self, trainer: Trainer, agent: OffPolicyAgent, exception: BaseException
+    ) -> None:
         try:
             # An Interruption reaches every rank at the same point, so they can still save together.
             if isinstance(exception, Interruption) and not isinstance(exception, Diverged):
@@ -135,14 +140,14 @@ class Saver(BurstCallback):
         finally:
             self.teardown(trainer, agent, "fit")
 
-    def teardown(self, trainer: Trainer, agent: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, agent: OffPolicyAgent, stage: str) -> None:
         try:
             if self.signal:  # while a `close` that hangs can still be abandoned
                 agent.disconnect()
         finally:
             self.signals.release()
 
-    def save(self, trainer: Trainer, agent: Any) -> None:
+    def save(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         started = time.monotonic()
         if self.best_score is None:
             self._best = policy_state(agent)
@@ -152,7 +157,7 @@ class Saver(BurstCallback):
         self._rank_files = [f"rank{rank}-{tag}.state" for rank in range(1, trainer.world_size)]
         if not trainer.is_global_zero:
             write_checkpoint(
-                agent.rank_state(), self.folder / self._rank_files[trainer.global_rank - 1]
+                rank_state(agent), self.folder / self._rank_files[trainer.global_rank - 1]
             )
         trainer.strategy.barrier()
         for logger in trainer.loggers:
@@ -162,7 +167,7 @@ class Saver(BurstCallback):
             for file in self.folder.glob("*.state"):
                 if RANK_FILE.fullmatch(file.name) and file.name not in self._rank_files:
                     file.unlink()
-        now = time.monotonic()
+        now, self._rank_files = time.monotonic(), []
         default = max(LEAST_INTERVAL, (now - started) / SAVING_SHARE)
         self._next_save = now + (self.every_seconds or default)
 
@@ -171,8 +176,11 @@ class Saver(BurstCallback):
             write_checkpoint(self._best, self.folder / "best.ckpt")
         self._best = None
 
-    def on_save_checkpoint(self, trainer: Trainer, agent: Any, checkpoint: dict[str, Any]) -> None:
-        checkpoint["rank_files"] = self._rank_files
+    def on_save_checkpoint(
+        self, trainer: Trainer, agent: OffPolicyAgent, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._rank_files:  # another callback's save has none to go with it
+            checkpoint["rank_files"] = self._rank_files
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_score": self.best_score, "evaluated": self.evaluated}

@@ -5,7 +5,8 @@ from typing import Any
 
 from lightning import Trainer
 
-from lit_rl.callbacks.base import BurstCallback
+from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.callbacks.evaluation import Evaluation, has_copies, say_why_not
 from lit_rl.errors import require, require_not_negative, require_positive
 from lit_rl.experience.stream import Burst
@@ -26,6 +27,8 @@ class Stop(BurstCallback):
             learning shakes off a losing loop, which the same policy frozen repeats for ever.
     """
 
+    turn = Turn.STOPPING
+
     def __init__(
         self,
         steps: int | None = None,
@@ -40,16 +43,16 @@ class Stop(BurstCallback):
         self.confirm = confirm
         self.confirmed, self.tried_at = -math.inf, 0  # the last try's return and episode
 
-    def confirms(self, agent: Any) -> bool:
+    def confirms(self, agent: OffPolicyAgent) -> bool:
         return self.confirm and self.mean_return is not None and has_copies(agent)
 
-    def on_fit_start(self, trainer: Trainer, agent: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         if self.confirm and self.mean_return is not None and not has_copies(agent):
             say_why_not(agent, "stop.mean_return goes by training alone")
 
-    def reached(self, agent: Any) -> bool:
-        return not agent.phase and (
-            agent.collector is None
+    def reached(self, agent: OffPolicyAgent) -> bool:
+        return not agent.stage.offline and (
+            agent.envs is None
             or (self.steps is not None and agent.steps >= self.steps)
             or (self.episodes is not None and agent.statistics.count >= self.episodes)
             or (
@@ -58,13 +61,13 @@ class Stop(BurstCallback):
             )
         )
 
-    def _trains_well(self, agent: Any) -> bool:
+    def _trains_well(self, agent: OffPolicyAgent) -> bool:
         return agent.statistics.window_is_full and self._is_enough(agent.statistics.mean_return)
 
     def _is_enough(self, score: float) -> bool:
         return self.mean_return is not None and score >= self.mean_return
 
-    def before_burst(self, agent: Any, burst: Burst) -> None:
+    def before_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if self.reached(agent):  # a finished run that was resumed takes no further step
             burst.end_by(agent.steps)
         elif self.steps is not None:
@@ -73,7 +76,7 @@ class Stop(BurstCallback):
             if unscored and self.steps >= LEAST_WINDOW * agent.stream.stride:
                 burst.score_at = self.steps
 
-    def after_burst(self, agent: Any, burst: Burst) -> None:
+    def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         count = agent.statistics.count
         due = self.confirms(agent) and burst.episodes and count >= self.tried_at + RETRY_AFTER
         if due and self._trains_well(agent):

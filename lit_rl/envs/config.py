@@ -15,11 +15,14 @@ from lit_rl.envs.atari import AtariEnvs, FilmedAtari
 from lit_rl.envs.gym_envs import GymEnvs
 from lit_rl.envs.machine import Machine
 from lit_rl.envs.vector import Envs
+from lit_rl.envs.wrapping import Wrapping
 from lit_rl.errors import UserError, require, require_positive
+from lit_rl.plugins import Plugin
 from lit_rl.users_code import import_named
 
 MAX_ENVS = 1024
-TIME_LIMIT = "max_episode_steps"
+GIVEN = "the environment from Python"
+EnvSource = str | gym.Env | Callable[..., gym.Env] | None
 WINDOW = 10_000  # steps: longer than a year of hours, so that it cuts few episodes that do end
 
 
@@ -30,6 +33,7 @@ class EnvConfig:
     Args:
         id: A Gymnasium id, or `my_module:MyPlant-v0`. Without one, training is offline only.
         kwargs: Passed to the environment; on Atari, to ALE's vector environment.
+        wrappers: Gymnasium wrappers, each {class_path, init_args}, from the innermost.
         num_envs: Copies stepped together, on each rank.
         actions: The discrete actions that the agent may use. Default: all.
         crop_rows: On Atari, the agent sees only rows [first, last) of the resized screen.
@@ -48,10 +52,17 @@ class EnvConfig:
     life_loss_is_terminal: bool = False
     simulated: bool | None = None
     window: int | None = None
+    wrappers: list[Plugin] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         require(0 < self.num_envs <= MAX_ENVS, "env.num_envs", self.num_envs, f"1 to {MAX_ENVS}")
         require_positive("env", window=self.window)
+        self.given: Any = None  # from Python, in place of an id
+        if not isinstance(self.id, str | None):
+            self.given, self.id = self.id, GIVEN
+            if isinstance(self.given, gym.Env):
+                alone = self.num_envs == 1 and not self.simulated and not self.kwargs
+                require(alone, "env", self.given, "a function that makes one, for these settings")
 
     @property
     def module(self) -> str:
@@ -62,7 +73,9 @@ class EnvConfig:
     def is_simulated(self) -> bool:
         if self.simulated is not None:
             return self.simulated
-        return str(self._spec().entry_point).startswith(("gymnasium.envs.", "ale_py."))
+        return not self.given and str(self._spec().entry_point).startswith(
+            ("gymnasium.envs.", "ale_py.")
+        )
 
     def open(self) -> Envs:
         """The copies to train in. One core is left to the learner."""
@@ -86,10 +99,7 @@ class EnvConfig:
                 envs = self._open_atari(spec, count, threads, filmed)
             else:
                 require(not self.crop_rows, "env.crop_rows", self.crop_rows, "null except on Atari")
-                make = partial(gym.make, spec, disable_env_checker=True, **self.kwargs)
-                make = partial(_with_pictures, make) if filmed else make
-                open_envs = partial(GymEnvs, make, count, self.actions)
-                envs = Machine(open_envs) if training and not self.is_simulated else open_envs()
+                envs = self._open_gym(spec, count, filmed, training)
         except UserError:
             raise
         except (Exception, SystemExit) as error:
@@ -97,11 +107,30 @@ class EnvConfig:
                 f"env.id {self.id!r} with env.kwargs {self.kwargs} cannot be opened: "
                 f"{type(error).__name__}: {error}"
             ) from error
-        ends = _is_atari(spec) or (self.kwargs.get(TIME_LIMIT) or spec.max_episode_steps or 0) > 0
-        envs.window = self.window or (None if ends else WINDOW)
+        envs.window = self.window or (None if envs.has_time_limit else WINDOW)
+        return envs
+
+    def _open_gym(self, spec: EnvSpec, count: int, filmed: bool, training: bool) -> Envs:
+        if is_made := isinstance(self.given, gym.Env):
+            make = partial(gym.Wrapper, self.given)
+        else:
+            make = partial(
+                self.given or partial(gym.make, spec, disable_env_checker=True), **self.kwargs
+            )
+        make = partial(_with_pictures, make) if filmed else make
+        make = Wrapping(make, self.wrappers, self.is_simulated, checks=training)
+        open_envs = partial(GymEnvs, make, count, self.actions)
+        # One that is made already stays on its maker's thread.
+        envs = (
+            Machine(open_envs) if training and not (self.is_simulated or is_made) else open_envs()
+        )
+        envs.restorable = self.is_simulated
         return envs
 
     def _open_atari(self, spec: EnvSpec, count: int, threads: int, filmed: bool) -> Envs:
+        require(
+            not self.wrappers, "env.wrappers", self.wrappers, "left out on Atari: see env.kwargs"
+        )
         # Older ids leave frame skipping to a wrapper, or make it random; here it is always 4.
         settings = spec.kwargs | {"frameskip": 4, "num_threads": min(count, threads)} | self.kwargs
         if filmed:
@@ -111,6 +140,10 @@ class EnvConfig:
     def _spec(self) -> EnvSpec:
         if self.id is None:
             raise UserError("Set env.id, or pretrain.log to learn from a log alone.")
+        if self.given:
+            return EnvSpec("Given-v0")
+        if self.id == GIVEN:
+            raise UserError("This run was given its environment from Python. Use load_policy.")
         name = self.id.rpartition(":")[2]
         try:
             if self.module:

@@ -6,11 +6,13 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from lit_rl.envs.failures import guarded
 from lit_rl.envs.interface import describe
 from lit_rl.envs.observations import LARGEST_READING, as_bytes, flatten, out_of_range
 from lit_rl.envs.vector import Envs, Outcome
+from lit_rl.envs.wrapping import layers_of
 from lit_rl.errors import Interruption, UserError
 
 LARGEST_REWARD = 1e25  # a sensor's error code, and not a reward in any unit
@@ -32,6 +34,7 @@ class GymEnvs(Envs):
         except BaseException:
             self.close()
             raise
+        self.has_time_limit = any(isinstance(layer, TimeLimit) for layer in layers_of(first))
         self.fps = first.metadata.get("render_fps") or 30
         shape, dtype = self.interface.observation_shape, self.interface.observation_dtype
         self._obs = np.zeros((count, *shape), dtype)

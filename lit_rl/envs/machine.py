@@ -31,11 +31,8 @@ class Machine(Envs):
         except BaseException:
             self._jobs.put(None)
             raise
-        self.count, self.interface, self.fps = (
-            self._envs.count,
-            self._envs.interface,
-            self._envs.fps,
-        )
+        for name in ("count", "interface", "fps", "has_time_limit"):
+            setattr(self, name, getattr(self._envs, name))
 
     def reset(self, seeds: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         return self._wait(self._start(lambda: self._envs.reset(seeds, mask)))

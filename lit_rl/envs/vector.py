@@ -28,6 +28,7 @@ class Envs(ABC):
     interface: Interface
     fps: float
     restorable = True  # seeding it and repeating its actions is harmless, and restores it
+    has_time_limit = True
     window: int | None = None  # an episode that goes on is scored after this many steps
 
     @abstractmethod

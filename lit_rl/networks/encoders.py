@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from lit_rl.accelerate.kernels import takes_planes
 from lit_rl.errors import require
 from lit_rl.memory import require_memory
-from lit_rl.networks.kernels import convolve, linear, takes_planes
+from lit_rl.networks.layers import Convolution, Linear
 from lit_rl.networks.mlp import BYTES_PER_WEIGHT, MLP
 from lit_rl.networks.scaler import Scaler, VectorScaler
+from lit_rl.plugins import Plugin, make_plugin
 
 NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1))  # channels, kernel, stride
 NATURE_LEAST_SIDE = 36
@@ -48,7 +51,7 @@ class RowScanner(nn.Module):
 
     def __init__(self, rows: int, row_size: int, code: int, filters: int, kernel: int) -> None:
         super().__init__()
-        self.read = nn.Linear(row_size, code, bias=False)
+        self.read = Linear(row_size, code, bias=False)
         self.slide = nn.Conv2d(code, filters, (1, kernel), padding=(0, kernel // 2), bias=False)
         heights = (torch.arange(rows) + 0.5) / rows
         waves = torch.cos(torch.pi * torch.arange(WAVES).outer(heights))
@@ -57,9 +60,9 @@ class RowScanner(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         rows = maps.flatten(2)
-        codes = linear(rows.flatten(0, 1), self.read.weight).relu_().unflatten(0, rows.shape[:2])
+        codes = self.read(rows.flatten(0, 1)).relu().unflatten(0, rows.shape[:2])
         # Laid out as a wide image, which oneDNN does a third faster than a tall one.
-        found = self.slide(codes.unsqueeze(1).permute(0, 3, 1, 2)).relu_()
+        found = self.slide(codes.unsqueeze(1).permute(0, 3, 1, 2)).relu()
         return self.waves @ found.permute(0, 2, 3, 1).squeeze(1)
 
 
@@ -92,7 +95,9 @@ class ImageEncoder(nn.Module):
             size = BYTES_PER_WEIGHT * filters * channels * kernel**2
             require_memory(size, f"model.convolutions {convolutions}")
             # With no bias the background gives no features, so an update touches few weights.
-            convolution = nn.Conv2d(channels, filters, kernel, stride, bias=not subtract_background)
+            convolution = Convolution(
+                channels, filters, kernel, stride, bias=not subtract_background
+            )
             layers[str(2 * len(layers))] = convolution  # its name in checkpoints
             height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
             channels = filters
@@ -101,7 +106,8 @@ class ImageEncoder(nn.Module):
         self.interleaves = self.channels_first and not (first and takes_planes(first, shape[2]))
         self.scaler = Scaler(image.shape, scale=1 / 255)
         if not self.interleaves:  # laid out in memory as the pixels are
-            self.scaler._apply(lambda values: torch.empty_like(image).copy_(values))
+            for name, values in self.scaler.named_buffers():
+                setattr(self.scaler, name, torch.empty_like(image).copy_(values))
         self.scanner = None
         if scan_rows is not None:
             fits = len(scan_rows) == 3 and min(scan_rows) > 0 and scan_rows[2] % 2 == 1
@@ -127,9 +133,10 @@ class ImageEncoder(nn.Module):
     def forward(self, obs: Tensor) -> Tensor:
         # Stacking is faster than a permuted copy.
         pixels = torch.stack(obs.unbind(1), -1) if self.interleaves else self._channels_last(obs)
-        maps = self.scaler(pixels)
+        maps = self.scaler(pixels).movedim(3, 1)
         for layer in self.layers.values():
-            maps = convolve(maps, layer).relu_()
+            maps = layer(maps).relu()
+        maps = maps.movedim(1, 3)
         return (self.scanner(maps) if self.scanner else maps).flatten(1)
 
     def _channels_last(self, obs: Tensor) -> Tensor:
@@ -173,4 +180,31 @@ class MixedEncoder(nn.Module):
         return zip(self.encoders, [*images, obs.index_select(1, self.columns)], strict=False)
 
 
-type Encoder = VectorEncoder | ImageEncoder | MixedEncoder
+def users_network(plugin: Plugin, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
+    """The network that `model.encoder` names, and the number of features that it gives."""
+    network = make_plugin("model.encoder", plugin, nn.Module, shape=shape)
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        features = deepcopy(network)(torch.zeros(2, *shape))
+    given = f"a network that gives [batch, features], not {list(features.shape)}"
+    require(features.ndim == 2, "model.encoder", plugin, given)
+    return network, features.shape[1]
+
+
+class UsersEncoder(nn.Module):
+    """Readings reach the user's network standardized, and bytes from 0 to 1."""
+
+    def __init__(self, plugin: Plugin, shape: tuple[int, ...], is_bytes: bool) -> None:
+        super().__init__()
+        self.is_bytes = is_bytes
+        self.scaler = Scaler(shape, 1 / 255) if len(shape) > 1 else VectorScaler(shape)
+        self.network, self.size = users_network(plugin, shape)
+
+    def fit(self, obs: Tensor) -> None:
+        if not self.is_bytes:
+            self.scaler.fit(obs)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.network(self.scaler(obs))
+
+
+type Encoder = VectorEncoder | ImageEncoder | MixedEncoder | UsersEncoder

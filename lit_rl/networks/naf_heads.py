@@ -7,54 +7,73 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_rl.networks.encoders import users_network
+from lit_rl.networks.layers import Head
 from lit_rl.networks.mlp import MLP
+from lit_rl.plugins import Plugin
 
 LEAST_DIAGONAL = -20.0  # before softplus, which would otherwise underflow to zero
 
 
-class Actor(MLP):
+class _Network(MLP):
+    """Its layers follow the user's encoder, if there is one."""
+
+    last: Head
+
+    def __init__(
+        self, sizes: Sequence[int], layer_norm: bool, outputs: int, encoder: Plugin | None
+    ) -> None:
+        encode, size = users_network(encoder, (sizes[0],)) if encoder else (None, sizes[0])
+        super().__init__([size, *sizes[1:]], layer_norm, outputs)
+        self.encode = encode
+
+    def forward(self, x: Tensor, outputs: int | None = None) -> Tensor:
+        return super().forward(x if self.encode is None else self.encode(x), outputs)
+
+
+class Actor(_Network):
     """μ(s), in units of half the action's range about its middle. It starts near the middle."""
 
-    def __init__(self, sizes: Sequence[int], actions: int, layer_norm: bool) -> None:
-        super().__init__(sizes, layer_norm, outputs=actions)
+    def __init__(
+        self, sizes: Sequence[int], actions: int, layer_norm: bool, encoder: Plugin | None = None
+    ) -> None:
+        super().__init__(sizes, layer_norm, actions, encoder)
         self.rescale(torch.full((actions,), 0.1), torch.zeros(actions))
 
     @torch.no_grad()
     def rescale(self, factor: Tensor, shift: Tensor) -> None:
         """From now on give `factor * μ(s) + shift`."""
-        weight, bias = self._last
-        weight.mul_(factor.unsqueeze(1))
-        bias.mul_(factor).add_(shift)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.float32_outputs(x)
+        self.last.weight.mul_(factor.unsqueeze(1))
+        self.last.bias.mul_(factor).add_(shift)
 
 
-class Critic(MLP):
+class Critic(_Network):
     """V(s), and the lower-triangular L(s) whose L Lᵀ is P(s)."""
 
     rows: Tensor
     columns: Tensor
 
-    def __init__(self, sizes: Sequence[int], actions: int, layer_norm: bool) -> None:
+    def __init__(
+        self, sizes: Sequence[int], actions: int, layer_norm: bool, encoder: Plugin | None = None
+    ) -> None:
         rows, columns = torch.tril_indices(actions, actions, offset=-1)
         widths = [1, actions, len(rows)]  # V, L's diagonal, L below it
-        super().__init__(sizes, layer_norm, outputs=sum(widths))
+        super().__init__(sizes, layer_norm, sum(widths), encoder)
         self.widths = widths
         self.register_buffer("rows", rows, persistent=False)
         self.register_buffer("columns", columns, persistent=False)
 
     def value(self, state: Tensor) -> Tensor:
-        return self.float32_outputs(state, 1).squeeze(1)  # L's rows are most of the work
+        return self(state, 1).squeeze(1)  # L's rows are most of the work
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:
         """From now on give `factor * Q`: V exactly, and P as far as softplus is like exp."""
         diagonal = slice(1, 1 + self.widths[1])
-        for part in self._last:
+        for part in (self.last.weight, self.last.bias):
             part[:1] *= factor
             part[diagonal.stop :] *= math.sqrt(factor)
-        self._last[1][diagonal] += math.log(factor) / 2
+        self.last.bias[diagonal] += math.log(factor) / 2
 
     def q(self, state: Tensor, action: Tensor, mu: Tensor, spread: float = 0.0) -> Tensor:
         """Q(s, a), where the action's limits are ±1, and V is Q's mean over μ ± `spread`.
@@ -62,7 +81,7 @@ class Critic(MLP):
         μ may lie past a limit, which is how a parabola says "the more the better". V then goes by
         the limit, so that targets never count on an action that cannot be taken.
         """
-        value, diagonal, below = self.float32_outputs(state).split_with_sizes(self.widths, 1)
+        value, diagonal, below = self(state).split_with_sizes(self.widths, 1)
         diagonal = F.softplus(diagonal.clamp(min=LEAST_DIAGONAL))
 
         def stretch(offset: Tensor) -> Tensor:

@@ -25,4 +25,4 @@ class NextStatePredictor(nn.Module):
         return (F.avg_pool2d(state, self.pool) if self.pool > 1 else state).flatten(1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.layers(features).float()
+        return self.layers(features)

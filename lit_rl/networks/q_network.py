@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.networks.encoders import Encoder
+from lit_rl.networks.layers import Head
 from lit_rl.networks.mlp import MLP
 
 
@@ -24,7 +25,7 @@ class QNetwork(nn.Module):
         self.encode = encode
         sizes = [encode.size, *hidden]
         self.hidden = MLP(sizes, layer_norm)
-        self.last = nn.Linear(sizes[-1], actions + dueling)
+        self.last = Head(sizes[-1], actions + dueling)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
         # Q = V + A − mean A is linear in the outputs (A, V), so it is one small product.
@@ -33,11 +34,11 @@ class QNetwork(nn.Module):
         self.register_buffer("combine", combine if dueling else None, persistent=False)
 
     def head(self, features: Tensor) -> Tensor:
-        hidden = self.hidden(features)
-        # Half precision would round away the small gaps between the actions' values.
-        with torch.autocast(hidden.device.type, enabled=False):
-            out = self.last(hidden.float())
-            return out if self.combine is None else out @ self.combine
+        out = self.last(self.hidden(features))
+        if self.combine is None:
+            return out
+        with torch.autocast(out.device.type, enabled=False):
+            return out @ self.combine
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lit_rl.networks.kernels import asinh_
+from lit_rl.accelerate.kernels import asinh
 
 ROUNDING = 1e-6  # of a reading's size: less movement than this is none
 FAR = 100  # times the width of a reading's 1st to 99th percentile
@@ -32,7 +32,7 @@ class Scaler(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # Bytes are converted first: mixing types would take a far slower kernel.
-        return x.to(torch.float32, copy=True).sub_(self.shift).mul_(self.scale)
+        return (x.float() - self.shift).mul_(self.scale)
 
 
 class VectorScaler(Scaler):
@@ -68,4 +68,4 @@ class VectorScaler(Scaler):
         self.scale.copy_(torch.from_numpy(scale))
 
     def forward(self, x: Tensor) -> Tensor:
-        return asinh_((x - self.shift).mul_(self.scale))
+        return asinh((x - self.shift).mul_(self.scale))

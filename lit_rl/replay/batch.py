@@ -17,7 +17,21 @@ class Batch(NamedTuple):
     next_obs: Tensor
     next_frame: Tensor | None = None  # the newest image, or the whole vector, one step on
     weight: Tensor | None = None  # of each row in the value loss; None means 1
-    slots: np.ndarray | None = None  # where replay keeps the rows
+    logged: Tensor | None = None  # in a mixture, which rows are the log's
+    progress: Tensor | None = None  # of the mixture towards its lasting shares, from 0 to 1
+    slots: np.ndarray | None = None  # where replay keeps the rows; in a mixture, the last rows
+
+    @staticmethod
+    def join(parts: list[Batch]) -> Batch:
+        if len(parts) == 1:
+            return parts[0]
+        columns = list(map(torch.cat, zip(*[part[:6] for part in parts], strict=True)))
+        if any(part.weight is not None for part in parts):
+            weights = [
+                torch.ones(len(own.obs)) if own.weight is None else own.weight for own in parts
+            ]
+            columns.append(torch.cat(weights))
+        return Batch(*columns, slots=parts[-1].slots)
 
     def to(self, device: torch.device) -> Batch:
         """Images cross as bytes, and with CUDA the host does not wait for them to arrive."""

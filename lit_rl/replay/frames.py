@@ -44,6 +44,13 @@ class FrameStore:
         self._firsts.append((self.added, number))
         return number
 
+    def fill(self, frames: np.ndarray, firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Store all that it will ever hold, and return their numbers."""
+        self._make_room(len(firsts))
+        self.frames[1 : 1 + len(frames)] = frames
+        self.frames[self._ring_end :][: len(firsts)] = firsts
+        return 1 + np.arange(len(frames)), self._ring_end + np.arange(len(firsts))
+
     def _make_room(self, firsts: int) -> None:
         if self._ring_end + firsts > len(self.frames):
             # In place where the system can: a copy doubles the memory.

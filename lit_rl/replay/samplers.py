@@ -21,10 +21,15 @@ class Sampler(Stateful):
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
 
+    @property
+    def listens(self) -> bool:
+        """If not, the errors need not be worked out."""
+        return type(self).update is not Sampler.update
+
     def add(self, slots: np.ndarray) -> None:
         """These slots hold new transitions."""
 
-    def update(self, slots: np.ndarray | None, errors: torch.Tensor) -> None:
+    def update(self, slots: np.ndarray, errors: torch.Tensor) -> None:
         """The agent has just measured these errors."""
 
     def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
@@ -68,10 +73,9 @@ class WeightedSampler(Sampler):
         self.settle()
         self.tree.set(slots, self.peak or 1.0)
 
-    def update(self, slots: np.ndarray | None, errors: torch.Tensor) -> None:
+    def update(self, slots: np.ndarray, errors: torch.Tensor) -> None:
         # Kept until the next step, so that updates need not wait for the device.
-        if slots is not None:
-            self._reported.append((slots, errors))
+        self._reported.append((slots, errors))
 
     def settle(self) -> None:
         """Turn the reported errors into weights."""

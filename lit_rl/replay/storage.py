@@ -25,7 +25,13 @@ class Storage(Stateful):
     saved = ("added", "stacks", "growing")
 
     def __init__(
-        self, capacity: int, envs: int, interface: Interface, gamma: float, n_step: int = 1
+        self,
+        capacity: int,
+        envs: int,
+        interface: Interface,
+        gamma: float,
+        n_step: int = 1,
+        key: str = "model.replay_size",
     ) -> None:
         least = envs * n_step
         require(capacity >= least, "model.replay_size", capacity, f"{least} or more")
@@ -44,7 +50,7 @@ class Storage(Stateful):
             "discount": ((), "float32"),
         }
         frame = (interface.frame_shape, interface.observation_dtype)
-        _check_memory(capacity, [frame, *columns.values()])
+        _check_memory(key, capacity, [frame, *columns.values()])
         self.columns = {
             name: np.zeros((self.capacity, *shape), dtype)
             for name, (shape, dtype) in columns.items()
@@ -84,6 +90,27 @@ class Storage(Stateful):
             self.growing[outcome.terminal] = 0
         self.added += self.envs
         return self._each_env + start
+
+    def fill(
+        self, first: np.ndarray, obs: np.ndarray, action: np.ndarray, outcome: Outcome
+    ) -> None:
+        """Store many steps of one environment at once. An episode begins at each `first`."""
+        count, columns = len(obs), self.columns
+        first = first | np.r_[True, (obs[1:] != outcome.next_obs[:-1]).any(1)]
+        after, starts = self.frames.fill(outcome.next_obs, obs[first])
+        before = after - 1
+        before[first] = starts
+        discounts = np.where(outcome.terminal, np.float32(0), np.float32(self.gamma))
+        goes_on = np.r_[~first[1:], False] & ~outcome.terminal
+        last, reward, discount = np.arange(count), outcome.reward, discounts
+        for _ in range(self.n_step - 1):
+            last = last + (more := goes_on[last])
+            reward = reward + more * discount * outcome.reward[last]
+            discount = np.where(more, discount * discounts[last], discount)
+        filled = before[:, None], after[last, None], after, action, outcome.reward, reward, discount
+        for rows, values in zip(columns.values(), filled, strict=True):
+            rows[:count] = values
+        self.added = count
 
     def _lengthen(self, start: int, reward: np.ndarray, discount: np.ndarray) -> None:
         back, env = (self._steps_back <= self.growing).nonzero()
@@ -129,8 +156,8 @@ class Storage(Stateful):
             rows[: len(self)] = state["columns"][name].numpy()
 
 
-def _check_memory(capacity: int, fields: list[tuple[tuple[int, ...], str]]) -> None:
+def _check_memory(key: str, capacity: int, fields: list[tuple[tuple[int, ...], str]]) -> None:
     each = sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in fields)
     advice = f"Each transition takes {each:,} bytes."
-    require_memory(capacity * each, f"model.replay_size {capacity:,}", advice)
-    require(capacity <= 10**9, "model.replay_size", capacity, "at most a billion")
+    require_memory(capacity * each, f"{key} {capacity:,}", advice)
+    require(capacity <= 10**9, key, capacity, "at most a billion")

@@ -54,13 +54,13 @@ def collect(
     check_output(out, overwrite, [run])
     policy = load_player(run, seed, allow)
     if policy.interface.is_image or policy.interface.images:
-        raise UserError(f"A log holds readings, and {policy.agent.env.id} gives images.")
+        raise UserError(f"A log holds readings, and {policy.env.id} gives images.")
     kept: list[list[np.ndarray]] = []
     scores: list[float] = []
     short: list[float] = []
     rejected, missing = 0, records
     with (
-        closing(policy.agent.env.open_to_play(1 + records // 1000)) as envs,
+        closing(policy.env.open_to_play(1 + records // 1000)) as envs,
         tqdm(total=records, unit=" records", unit_scale=True, leave=False, disable=None) as bar,
     ):
         for episode in play(policy.act, envs, range(seed, 2**31 - 2**11), record=True):

@@ -1,5 +1,6 @@
 """Config files: finding one by its path or by the name it ships under, and naming its keys."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -33,3 +34,8 @@ def dotted(options: dict[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat[f"{prefix}{key}"] = value
     return flat
+
+
+def as_option(value: Any) -> str:
+    """As it would be typed after its key."""
+    return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 from statistics import fmean, pstdev
@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from lit_rl.agents.policy import Policy, load_policy
 from lit_rl.bars import make_bar
-from lit_rl.callbacks.operator_data import check_columns
 from lit_rl.checkpoint import find_checkpoint
 from lit_rl.envs.config import EnvConfig
 from lit_rl.errors import UserError, require
 from lit_rl.experience.rollouts import FIRST_SEED, play
 from lit_rl.files import OUR_PICTURE, check_output, is_signed, replacing
-from lit_rl.users_code import import_for_run
+from lit_rl.policy.columns import check_columns
+from lit_rl.policy.loading import Policy, load_policy
+from lit_rl.users_code import import_for_run, modules_named
 from lit_rl.workflows.hardware import tune_process
 
 TICKS_SHOWN = 100
@@ -46,12 +46,12 @@ def load_player(run: str, seed: int, allow: Sequence[str]) -> Policy:
     """The run's policy, if it has an environment to play in."""
     require(0 <= seed < 2**30, "--seed", seed, f"from 0 to {2**30 - 1}")
     policy = load_policy(run, allow)
-    if policy.agent.env.id is None:
+    if policy.env.id is None:
         raise UserError(
             f"{run} was trained without an environment. Judge it with evaluate --log LOG."
         )
-    import_for_run(run, [policy.agent.env.module], allow)
-    tune_process(policy.agent, threads=1)  # the other cores go to the environments
+    import_for_run(run, modules_named(asdict(policy.env)), allow)
+    tune_process(policy.network, threads=1)  # the other cores go to the environments
     return policy
 
 
@@ -81,9 +81,9 @@ def evaluate(
             return policy.act(obs)
 
         if video:
-            returns.append(_film(act, policy.agent.env, seed, epsilon, Path(video)))
+            returns.append(_film(act, policy.env, seed, epsilon, Path(video)))
         if seeds := range(seed + len(returns), seed + episodes):
-            with closing(policy.agent.env.open_to_play(len(seeds))) as envs:
+            with closing(policy.env.open_to_play(len(seeds))) as envs:
                 for episode in play(act, envs, seeds, epsilon=epsilon):
                     returns.append(episode.score)
     return Scores(returns, seed, video)
@@ -129,7 +129,7 @@ def evaluate_on_log(
     path = Path(plot) if plot else _own_plot(Path(run) if Path(run).is_dir() else Path(run).parent)
     check_output(path, overwrite or not plot, [find_checkpoint(run), *log.files])
     require(path.suffix.lower() == ".png", "--plot", plot, "a .png file")
-    return judge(policy.act, log, policy.agent.history.get("fingerprints", []), path)
+    return judge(policy.act, log, policy.history.get("fingerprints", []), path)
 
 
 def _own_plot(folder: Path) -> Path:

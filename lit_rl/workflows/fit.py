@@ -1,5 +1,6 @@
 """The `fit` command."""
 
+import csv
 import logging
 import os
 import shlex
@@ -8,13 +9,15 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import Timeout
-from lightning import Trainer
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
@@ -26,6 +29,7 @@ from lit_rl.callbacks.records import Records
 from lit_rl.errors import UserError, require
 from lit_rl.experience import WINDOW
 from lit_rl.workflows import run_folder
+from lit_rl.workflows.config_files import as_option
 from lit_rl.workflows.hardware import choose_devices, tune_process
 from lit_rl.workflows.settings import Settings
 
@@ -36,6 +40,20 @@ class Fitted:
     summary: dict[str, Any]
     signal: int | None  # what stopped it early
     offline_log: str | None  # if there was no environment
+    best_score: float | None  # of best.ckpt
+
+    @property
+    def returns(self) -> list[float]:
+        """Of each training episode."""
+        return [float(row["return"]) for row in self._rows("episodes.csv")]
+
+    @property
+    def evaluations(self) -> dict[int, float]:
+        """The mean return at each step where there was one."""
+        return {int(r["steps"]): float(r["mean_return"]) for r in self._rows("evaluations.csv")}
+
+    def _rows(self, name: str) -> csv.DictReader:
+        return csv.DictReader((self.folder / name).read_text().splitlines())
 
     def as_dict(self) -> dict[str, Any]:
         return {"folder": str(self.folder)} | self.summary
@@ -65,7 +83,17 @@ def _typed(script: str) -> str:
     )
 
 
-def fit(args: list[str], started: float | None = None) -> Fitted | None:
+def train(
+    config: str | Path, settings: dict[str, Any] | None = None, callbacks: Sequence[Callback] = ()
+) -> Fitted | None:
+    """As `lit-rl fit --config CONFIG`, with `settings` such as {"model.lr": 0.01}."""
+    options = [f"--{key}={as_option(value)}" for key, value in (settings or {}).items()]
+    return fit([f"--config={config}", *options], callbacks=callbacks)
+
+
+def fit(
+    args: list[str], started: float | None = None, callbacks: Sequence[Callback] = ()
+) -> Fitted | None:
     """Train as the command line `args` say. Every rank but the first returns None."""
     _quieten_lightning()
     settings = Settings(args)
@@ -77,7 +105,7 @@ def fit(args: list[str], started: float | None = None) -> Fitted | None:
         steps = config.stop.steps
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
         records = Records(settings.plain, started)
-        trainer = _make_trainer(settings, records)
+        trainer = _make_trainer(settings, [records, *callbacks])
         tune_process(agent, config.threads, trainer.num_devices)
         folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
@@ -91,21 +119,22 @@ def fit(args: list[str], started: float | None = None) -> Fitted | None:
     if not trainer.is_global_zero:
         return None
     log = None if agent.envs else config.pretrain.log_path
-    return Fitted(records.folder, records.summary, config.saving.signal, log)
+    saver = config.saving
+    return Fitted(records.folder, records.summary, saver.signal, log, saver.best_score)
 
 
-def _make_trainer(settings: Settings, records: Records) -> Trainer:
+def _make_trainer(settings: Settings, added: list[Callback]) -> Trainer:
     config = settings.config_init
     arguments = dict(vars(config.trainer))
     own = arguments["callbacks"] or []
-    # Order matters: each sees what those before it did, and the Saver saves them all.
-    callbacks = [config.pretrain, config.evaluation, config.stop, records, WeightPicture()]
+    callbacks = [config.pretrain, config.evaluation, config.stop, *added, WeightPicture()]
     callbacks += own if isinstance(own, list) else [own]
     callbacks += [Progress(config.stop)] * (arguments["enable_progress_bar"] is not False)
     arguments |= choose_devices(settings.model, arguments) | {
         "callbacks": [*callbacks, config.saving],
         "logger": False if isinstance(arguments["logger"], bool | None) else arguments["logger"],
-        "enable_checkpointing": bool(arguments["enable_checkpointing"]),
+        "enable_checkpointing": bool(arguments["enable_checkpointing"])
+        or any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_model_summary": bool(arguments["enable_model_summary"]),
     }
     try:

@@ -13,7 +13,7 @@ import yaml
 
 from lit_rl.errors import UserError
 from lit_rl.users_code import modules_named
-from lit_rl.workflows.config_files import dotted, find_config
+from lit_rl.workflows.config_files import as_option, dotted, find_config
 from lit_rl.workflows.run_folder import OUTPUT, contents, run_lock, run_status
 from lit_rl.workflows.studies.code import code_digest
 from lit_rl.workflows.studies.processes import run_command
@@ -94,13 +94,9 @@ def make_job(
     digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()
     # The config first, and then the class, since each resets what was given before it.
     keys = sorted(options, key=lambda key: (key != "config", key != "model"))
-    arguments = [options[k] if k == "run" else f"--{k}={_as_text(options[k])}" for k in keys]
+    arguments = [options[k] if k == "run" else f"--{k}={as_option(options[k])}" for k in keys]
     readable = re.sub(r"[^\w.=-]+", "_", label)[:80].lstrip(".-")
     return Job(command, arguments, parent / f"{readable}-{digest[:10]}")
-
-
-def _as_text(value: Any) -> str:
-    return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str)
 
 
 def _config_identity(path: Path, options: dict[str, Any]) -> Any:

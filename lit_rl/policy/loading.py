@@ -3,17 +3,28 @@
 import math
 import sys
 from collections.abc import Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
+from lit_rl.envs.config import EnvConfig
+from lit_rl.envs.interface import Interface
 from lit_rl.envs.observations import LARGEST_READING, as_bytes, flatten, out_of_range
 from lit_rl.errors import UserError
-from lit_rl.users_code import import_for_run
+from lit_rl.policy.acting import are_finite, ask, finite
+from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
+from lit_rl.users_code import import_for_run, modules_named
+
+# Our own agents' policies, which load without the agents, and so without Lightning.
+KINDS = {
+    "lit_rl.agents.dqn.DQN": GreedyPolicy,
+    "lit_rl.agents.weighted_dqn.WeightedDQN": GreedyPolicy,
+    "lit_rl.agents.naf.NAF": ContinuousPolicy,
+}
 
 
 class Policy:
@@ -23,9 +34,13 @@ class Policy:
     mapping from `observation_names` to readings.
     """
 
-    def __init__(self, agent: OffPolicyAgent) -> None:
-        self.agent = agent
-        self.interface = interface = agent.interface
+    def __init__(
+        self, network: torch.nn.Module, interface: Interface, saved: dict[str, Any] | None = None
+    ) -> None:
+        self.network, self.interface = network, interface
+        self.device = next(network.parameters()).device
+        self.env = EnvConfig(**saved["env"] if saved else {})  # what it was trained in
+        self.history: dict[str, Any] = saved["history"] if saved else {}  # and on
         readings = 0 if interface.is_image else interface.observation_shape[0]
         self.observation_names = interface.observation_names or [
             f"obs_{i}" for i in range(readings)
@@ -51,7 +66,7 @@ class Policy:
 
     def act(self, batch: np.ndarray) -> np.ndarray:
         """Actions for a batch that is already in the policy's own form."""
-        actions = self.agent.consult(self.agent.forward, batch)
+        actions = finite(ask(self.network.forward, torch.from_numpy(batch), self.device))
         return np.rint(actions).astype(np.int64) if self.interface.whole_actions else actions
 
     def _as_array(self, observation: Any) -> np.ndarray:
@@ -85,14 +100,28 @@ def load_policy(run: str | Path, allow: Iterable[str] = ()) -> Policy:
     """
     path = find_checkpoint(run)
     state = read_checkpoint(path)
-    module, _, name = state["agent"].rpartition(".")
-    import_for_run(path, [module], allow)
-    kind = getattr(sys.modules.get(module), name, None)
-    if not (isinstance(kind, type) and issubclass(kind, OffPolicyAgent)):
-        raise UserError(f"{path} names {state['agent']}, which is not an agent.")
+    interface, settings = Interface(**state["interface"]), state["hyper_parameters"]
     with torch.random.fork_rng(devices=[]):  # building networks draws from the caller's generator
-        agent = kind(**state["hyper_parameters"])
-        agent.on_load_checkpoint(state)
-    if not agent.is_finite():
+        if kind := KINDS.get(state["agent"]):
+            import_for_run(path, modules_named({"encoder": settings.get("encoder")}), allow)
+            network = kind()
+            network.hparams = settings
+            network.build(interface)
+            network.load_state_dict({key: state["state_dict"][key] for key in network.state_dict()})
+        else:
+            network = _users_agent(path, state, allow)
+    if not are_finite(network.parameters()):
         raise UserError(f"{path} holds weights that are not finite.")
-    return Policy(agent.eval())
+    return Policy(network.eval(), interface, {key: state[key] for key in ("env", "history")})
+
+
+def _users_agent(path: Path, state: dict[str, Any], allow: Iterable[str]) -> Any:
+    module, _, name = state["agent"].rpartition(".")
+    import_for_run(path, {module, *modules_named(state["hyper_parameters"])}, allow)
+    kind = getattr(sys.modules.get(module), name, None)
+    base = import_module("lit_rl.agents.off_policy").OffPolicyAgent  # its module has done so
+    if not (isinstance(kind, type) and issubclass(kind, base)):
+        raise UserError(f"{path} names {state['agent']}, which is not an agent.")
+    agent = kind(**state["hyper_parameters"])
+    agent.on_load_checkpoint(state)
+    return agent

@@ -16,6 +16,13 @@ class Adam(torch.optim.Adam):
     def __init__(self, weights: list[torch.nn.Parameter], **settings: Any) -> None:
         settings.setdefault("fused", True)
         super().__init__(weights, **settings)
+        self._rate, self._rate_is = torch.zeros((), dtype=torch.float64), 0.0
+
+    def read_rate(self) -> Tensor:
+        """The learning rate, in a tensor that a trace sees change."""
+        if (rate := self.param_groups[0]["lr"]) != self._rate_is:
+            self._rate_is = float(self._rate.fill_(rate))
+        return self._rate
 
     @property
     def is_usual(self) -> bool:
@@ -52,7 +59,7 @@ class Adam(torch.optim.Adam):
                 [state["exp_avg_sq"] for state in states],
                 [],
                 steps,
-                lr=group["lr"],
+                lr=self.read_rate() if steps[0].is_cpu else group["lr"],
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
                 weight_decay=group["weight_decay"],

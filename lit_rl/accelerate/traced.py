@@ -4,12 +4,14 @@ A small network spends its time in calls, not in arithmetic. The record has no m
 optimizer, only the kernels that they called, so its results are theirs bit for bit.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from inspect import ismethoddescriptor
 
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
+
+from lit_rl.accelerate.reads import Untraceable
 
 Function = Callable[..., Sequence[Tensor]]
 aten = torch.ops.aten
@@ -34,35 +36,27 @@ QUICK_CALLS = {
     )
     for name in names.split()
 }
+# Networks leave their layers' outputs alone, for the sake of hooks, and a trace need not.
+IN_PLACE = {aten.relu.default: aten.relu_.default, aten.sub.Tensor: aten.sub_.Tensor}
 
 
 def record(
-    function: Function,
-    examples: Sequence[Tensor],
-    changed: Iterable[Tensor] = (),
-    decompositions: dict | None = None,
+    function: Function, examples: Sequence[Tensor], decompositions: dict | None = None
 ) -> tuple[fx.GraphModule, list[Tensor]]:
     """`function` for arguments shaped like `examples`, and the further arguments that it needs.
 
     Its Python runs only here, so whatever varies must be an argument, or a tensor that is changed
-    in place. `changed` are the tensors that it changes itself; they are left as they were found.
+    in place.
     """
-    with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
-        examples = [example.clone(memory_format=torch.contiguous_format) for example in examples]
-        before = [(tensor.detach(), tensor.detach().clone()) for tensor in changed]
-        try:
-            function(*examples)  # so that whatever it settles on first use is not recorded
-            return _lift(make_fx(function, decompositions)(*examples))
-        finally:
-            for tensor, values in before:
-                tensor.copy_(values)
+    module = make_fx(function, decompositions)(*examples)
+    if any(map(_has_varying_shape, module.graph.nodes)):
+        raise Untraceable("makes a tensor whose shape depends on the data")
+    return _lift(module)
 
 
-def traced(
-    function: Function, examples: Sequence[Tensor], changed: Iterable[Tensor] = ()
-) -> Function:
+def traced(function: Function, examples: Sequence[Tensor]) -> Function:
     """The `record`, as one flat Python function."""
-    module, held = record(function, examples, changed)
+    module, held = record(function, examples)
     graph = module.graph
     for node in reversed(graph.nodes):
         if getattr(node.target, "namespace", None) == "profiler":  # the optimizer's own marks
@@ -73,7 +67,11 @@ def traced(
     graph.eliminate_dead_code()
     held = _take_views_once(graph, held)
     for node in graph.nodes:
+        if node.target in IN_PLACE and _may_overwrite(node):
+            node.target = IN_PLACE[node.target]
+    for node in graph.nodes:
         _call_quickly(node)
+        node.meta.clear()
     module.recompile()
     flat = module.forward
 
@@ -93,8 +91,6 @@ def _lift(module: fx.GraphModule) -> tuple[fx.GraphModule, list[Tensor]]:
             lifted[tensor] = _add_argument(graph)
         node.replace_all_uses_with(lifted[tensor])
         graph.erase_node(node)
-    for node in graph.nodes:
-        node.meta.clear()
     return fx.GraphModule(torch.nn.Module(), graph), [tensor.detach() for tensor in lifted]
 
 
@@ -102,6 +98,30 @@ def _add_argument(graph: fx.Graph) -> fx.Node:
     arguments = graph.find_nodes(op="placeholder")
     with graph.inserting_after(arguments[-1]):
         return graph.placeholder(f"held_{len(arguments)}")
+
+
+def _has_varying_shape(node: fx.Node) -> bool:
+    if node.target is aten.index.Tensor:
+        return any(own.meta["val"].dtype == torch.bool for own in node.all_input_nodes[1:])
+    return torch.Tag.dynamic_output_shape in getattr(node.target, "tags", ())
+
+
+def _may_overwrite(node: fx.Node) -> bool:
+    """Whether its first argument is like its result, and nothing else can see that memory."""
+    source = node.args[0]
+    if not isinstance(source, fx.Node) or "tensor_meta" not in source.meta:
+        return False
+    given, made = (own.meta["tensor_meta"] for own in (source, node))
+    while len(source.users) == 1 and getattr(source.target, "is_view", False):
+        source = source.all_input_nodes[0]
+    schema = getattr(source.target, "_schema", None)
+    fresh = (
+        schema
+        and not any(own.alias_info for own in schema.returns)
+        and source.target is not aten._unsafe_view.default
+    )
+    alike = (given.shape, given.dtype, given.stride) == (made.shape, made.dtype, made.stride)
+    return bool(alike and fresh and len(source.users) == 1)
 
 
 def _same_as(node: fx.Node) -> fx.Node | None:

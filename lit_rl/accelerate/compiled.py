@@ -9,34 +9,31 @@ import logging
 import os
 import platform
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 from torch import Tensor, fx
 
+from lit_rl.accelerate import adam, kernels
+from lit_rl.accelerate.traced import Function, record
 from lit_rl.errors import UserError
 from lit_rl.files import replacing
-from lit_rl.networks import adam, kernels
-from lit_rl.networks.traced import Function, record
 
 DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
 logger = logging.getLogger(__name__)
 
 
-def compiled(
-    function: Function, examples: Sequence[Tensor], changed: Iterable[Tensor] = ()
-) -> Function:
+def compiled(function: Function, examples: Sequence[Tensor]) -> Function:
     """The function's `record`, as machine code."""
     # The compiler lays out convolutions itself, and mistakes the layout of `kernels.convolve`.
     tuned = torch.backends.mkldnn.enabled and all(example.ndim <= 2 for example in examples)
     with torch.backends.mkldnn.flags(enabled=tuned, allow_tf32=None):
-        graph, held = record(function, examples, changed, DECOMPOSITIONS)
-    inputs = [
-        *(example.clone(memory_format=torch.contiguous_format) for example in examples),
-        *held,
-    ]
+        graph, held = record(function, examples, DECOMPOSITIONS)
+    for node in graph.graph.nodes:
+        node.meta.clear()
+    inputs = [*examples, *held]
     path = _cache_path(graph, inputs)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):

@@ -26,8 +26,10 @@ def _is_large(x: Tensor, least: float) -> bool:
         and x.numel() >= least
         and HAS_ONEDNN
         and x.is_cpu
+        and x.dtype == torch.float32
         and bool(torch.backends.mkldnn.enabled)
         and not torch.is_autocast_enabled("cpu")
+        and not torch._C._are_functorch_transforms_active()
     )
 
 
@@ -88,25 +90,22 @@ def takes_planes(layer: nn.Conv2d, width: int) -> bool:
 
 
 def convolve(maps: Tensor, layer: nn.Conv2d) -> Tensor:
-    """`layer` on [batch, height, width, channels], and its answer in that order too.
-
-    oneDNN is slow on strides, so each stride's pixels along a row are seen as channels of one.
-    """
-    if not (_is_large(maps, MANY_PIXELS) and _tiles(layer, maps.shape[2])):
-        return layer(maps.movedim(3, 1)).movedim(1, 3)
+    """oneDNN is slow on strides, so a stride's pixels along a row are seen as channels of one."""
+    if not (_is_large(maps, MANY_PIXELS) and _tiles(layer, maps.shape[3])):
+        return F.conv2d(maps, layer.weight, layer.bias, layer.stride)
     down, along = layer.stride
-    parts = [part.unflatten(2, (-1, along)) for part in (maps, layer.weight.movedim(1, 3))]
-    if maps.is_contiguous():
-        maps, weight = (part.flatten(3).movedim(3, 1) for part in parts)
-        return F.conv2d(maps, weight, layer.bias, (down, 1)).movedim(1, 3)
+    parts = [part.unflatten(3, (-1, along)) for part in (maps, layer.weight)]
+    if maps.movedim(1, 3).is_contiguous():
+        maps, weight = (part.movedim(1, 4).flatten(3).movedim(3, 1) for part in parts)
+        return F.conv2d(maps, weight, layer.bias, (down, 1))
     # Planes become a depth, which saves interleaving them.
-    maps, weight = (part.permute(0, 3, 4, 1, 2) for part in parts)
-    return F.conv3d(maps, weight, layer.bias, (1, down, 1)).squeeze(2).movedim(1, 3)
+    maps, weight = (part.movedim(4, 1) for part in parts)
+    return F.conv3d(maps, weight, layer.bias, (1, down, 1)).squeeze(2)
 
 
-def asinh_(x: Tensor) -> Tensor:
+def asinh(x: Tensor) -> Tensor:
     """torch's takes one element at a time, which is four times as slow as spelling it out."""
     if x.requires_grad or not _is_large(x, MANY_READINGS):
-        return x.clamp_(-LARGEST, LARGEST).asinh_()
+        return x.clamp(-LARGEST, LARGEST).asinh_()
     size = x.abs().clamp_(max=LARGEST)
     return (size * size).add_(1).sqrt_().add_(size).log_().copysign_(x)

@@ -1,0 +1,32 @@
+"""torch's layers, with their weights and their hooks, on the quickest kernel for each size."""
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.accelerate.kernels import convolve, linear
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Head(nn.Linear):
+    """A last layer, in float32: half precision would round away small gaps between values."""
+
+    def forward(self, input: Tensor, outputs: int | None = None) -> Tensor:
+        """The first outputs, or all."""
+        weight, bias = self.weight, self.bias
+        if outputs:
+            weight, bias = weight[:outputs], bias[:outputs]
+        if not torch.is_autocast_enabled(kind := input.device.type):
+            return linear(input, weight, bias)
+        with torch.autocast(kind, enabled=False):
+            return linear(input.float(), weight, bias)
+
+
+class Convolution(nn.Conv2d):
+    """Without padding, dilation or groups."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return convolve(input, self)

@@ -1,0 +1,1 @@
+"""A trained policy and its export. Nothing here imports Lightning."""

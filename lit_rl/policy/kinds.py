@@ -1,0 +1,100 @@
+"""The networks that act, and how. An agent inherits one, and adds what learning needs."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.envs.interface import Interface
+from lit_rl.errors import UserError, require
+from lit_rl.networks.encoders import (
+    Encoder,
+    ImageEncoder,
+    MixedEncoder,
+    UsersEncoder,
+    VectorEncoder,
+)
+from lit_rl.networks.naf_heads import Actor
+from lit_rl.networks.q_network import QNetwork
+from lit_rl.networks.scaler import VectorScaler
+
+
+class GreedyPolicy(nn.Module):
+    """The action with the highest Q-value."""
+
+    hparams: Any
+    choices: Tensor
+
+    def build(self, interface: Interface) -> None:
+        if not interface.choices:
+            raise UserError(
+                f"{type(self).__name__} needs discrete actions, and these are continuous. "
+                "Use NAF, starting from --config naf_pendulum."
+            )
+        settings, actions = self.hparams, len(interface.choices)
+        encoder, hidden = self._make_encoder(interface)
+        self.q = QNetwork(encoder, hidden, actions, settings["layer_norm"], settings["dueling"])
+        self.register_buffer("choices", torch.tensor(interface.choices), persistent=False)
+
+    def _make_encoder(self, interface: Interface) -> tuple[Encoder, list[int]]:
+        """And the sizes of the layers that follow it."""
+        settings, shape = self.hparams, interface.observation_shape
+        hidden, scan = settings["hidden"], settings.get("scan_rows")
+        is_bytes = interface.observation_dtype == "uint8"
+
+        def see(shape: tuple[int, ...], is_bytes: bool) -> ImageEncoder:
+            layers, subtracts = settings["convolutions"], settings["subtract_background"]
+            return ImageEncoder(shape, is_bytes, layers, subtracts, scan)
+
+        if own := settings.get("encoder"):
+            return UsersEncoder(own, shape, is_bytes), hidden or [128]
+        if interface.is_image:
+            return see(shape, is_bytes), hidden or [512]
+        if interface.images:
+            mixed = MixedEncoder(shape[0], interface.images, see, settings["layer_norm"])
+            return mixed, hidden or [512]
+        require(not scan, "model.scan_rows", scan, "left out, except on images")
+        return VectorEncoder(shape[0], hidden or [128, 128], settings["layer_norm"]), []
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.choices[self.q(obs).argmax(1)]
+
+
+class ContinuousPolicy(nn.Module):
+    """μ(s), or its moving average, cut to the levers' limits."""
+
+    hparams: Any
+    middle: Tensor
+    half_range: Tensor
+    low: Tensor
+    high: Tensor
+
+    def build(self, interface: Interface) -> None:
+        name, settings = type(self).__name__, self.hparams
+        if interface.choices:
+            raise UserError(
+                f"{name} needs continuous actions, and these are discrete. "
+                "Use WeightedDQN, starting from --config dqn_weighted_cartpole."
+            )
+        if interface.is_image or any(is_bytes for *_, is_bytes in interface.images):
+            raise UserError(f"{name} needs readings, and the environment gives images.")
+        low, high = torch.tensor(interface.action_low), torch.tensor(interface.action_high)
+        self.sizes = [*interface.observation_shape, *(settings["hidden"] or [64, 64])]
+        self.scaler = VectorScaler(interface.observation_shape)
+        self.scaler.scale.zero_()  # the warm-up must not depend on the readings' units
+        self.mu = Actor(self.sizes, len(low), settings["layer_norm"], settings.get("encoder"))
+        self.mu_target = deepcopy(self.mu).requires_grad_(False)
+        self.register_buffer("middle", (high + low) / 2)
+        self.register_buffer("half_range", torch.where(high > low, (high - low) / 2, 1.0))
+        self.register_buffer("low", low, persistent=False)
+        self.register_buffer("high", high, persistent=False)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        mu = self.mu_target if self.hparams["average_policy"] else self.mu
+        action = torch.addcmul(self.middle, self.half_range, mu(self.scaler(obs)))
+        return action.clamp(self.low, self.high)
+
+    def scaled(self, action: Tensor) -> Tensor:
+        """In μ's units, where the limits are ±1."""
+        return (action - self.middle).div_(self.half_range)
