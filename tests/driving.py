@@ -101,3 +101,10 @@ def refusal(capsys, command):
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+class AllTraced(Callback):
+    def on_train_end(self, trainer, agent):
+        shortcuts = agent.learner.accelerator.shortcuts.values()
+        assert len(shortcuts) > 1
+        assert [own.failure for own in shortcuts if not own.proven] == []

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from lit_rl.cli import main
 from lit_rl.workflows.config_files import dotted
 from lit_rl.workflows.settings import Settings
-from tests.driving import ROOT, finish, fit, rows, saved, start
+from tests.driving import ROOT, finish, rows, start
 
 
 def blocks(page, language):
@@ -23,14 +22,10 @@ def test_every_key_is_documented(model):
     assert missing == {"model.class_path"}
 
 
-def test_the_agent_in_the_manual_trains(monkeypatch):
-    Path("my_agents.py").write_text(blocks("architecture.md", "python")[0])
-    monkeypatch.syspath_prepend(".")
-    run = fit(
-        "--model my_agents.CautiousDQN --model.penalty 0.1 --env.id CartPole-v1 --stop.steps 1010"
-    )
-    assert saved(run)["hyper_parameters"]["penalty"] == 0.1
-    assert main(["evaluate", str(run)]) == 0
+def test_the_python_in_the_manual_runs():
+    for code in blocks("configuration.md", "python"):
+        exec(code.replace("20_000", "100").replace("max_steps=2000", "max_steps=20"), {})
+    assert Path("cartpole.ckpt").exists()
 
 
 def test_the_worked_example_runs_as_written_and_beats_its_operator():

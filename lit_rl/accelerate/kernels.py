@@ -106,6 +106,6 @@ def convolve(maps: Tensor, layer: nn.Conv2d) -> Tensor:
 def asinh(x: Tensor) -> Tensor:
     """torch's takes one element at a time, which is four times as slow as spelling it out."""
     if x.requires_grad or not _is_large(x, MANY_READINGS):
-        return x.clamp(-LARGEST, LARGEST).asinh_()
+        return x.clamp(-LARGEST, LARGEST).asinh()
     size = x.abs().clamp_(max=LARGEST)
     return (size * size).add_(1).sqrt_().add_(size).log_().copysign_(x)

@@ -23,9 +23,9 @@ QUICK_CALLS = {
     for owner, names in (
         (
             torch._C.TensorBase,
-            "abs add add_ addcmul addcmul_ addmm amax argmax asinh_ bmm clamp clamp_ copy_ "
+            "abs add add_ addcmul addcmul_ addmm amax argmax asinh bmm clamp clamp_ copy_ "
             "copysign_ div div_ expand gather ge index_add index_select log_ mean minimum mm mul "
-            "mul_ neg new_zeros permute pow relu_ scatter_add select split_with_sizes sqrt_ "
+            "mul_ neg new_zeros permute pow relu relu_ scatter_add select split_with_sizes sqrt_ "
             "squeeze sub sub_ sum t tanh transpose unbind unsqueeze view",
         ),
         (

@@ -46,7 +46,7 @@ def test_dueling_adds_the_value_to_centred_advantages():
 
 def test_the_error_is_clipped_in_the_gradient():
     agent, batch = with_values(1, (100.0, 0.0), gamma=1)
-    agent.loss(batch).backward()
+    agent.loss(batch).loss.backward()
     assert agent.q.last.bias.grad[batch.action].item() == -1
 
 
@@ -56,16 +56,16 @@ def test_importance_correction_weighs_the_loss_but_not_the_new_priorities():
     slots, weights = agent.sampler.draw(4, 2)  # stratified, so exactly 0, 1, 1, 1
     batch = agent.storage.gather(slots[:2], weights[:2])
     assert batch.weight.tolist() == pytest.approx([1, 1 / 3])
-    assert agent.loss(batch._replace(reward=torch.tensor([3.5, 9.5]))).item() == pytest.approx(3)
-    agent.sampler.settle()
-    assert agent.sampler.tree.weights[:2].tolist() == [3.5, 9.5]
+    loss, priorities, _ = agent.loss(batch._replace(reward=torch.tensor([3.5, 9.5])))
+    assert (loss.item(), priorities.tolist()) == (pytest.approx(3), [3.5, 9.5])
+    assert agent.sampler.tree.weights[:2].tolist() == [1, 3]  # a loss changes nothing
 
 
 def test_the_weight_is_the_summed_squared_error_of_the_next_state():
     agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, n_step=3)
     for weight in agent.predictor.layers.last.parameters():
         torch.nn.init.zeros_(weight)
-    agent.loss(batch)
+    agent.learner.learn(batch)
     agent.sampler.settle()
     # One step on, even with n-step returns, and scaled as the Q-network sees it.
     assert agent.sampler.tree.weights[:3] == pytest.approx(np.arcsinh([1, 2, 3]) ** 2)
@@ -90,9 +90,7 @@ def test_the_change_in_features_is_predicted_whatever_their_size():
 def test_the_td_error_is_mixed_in_as_a_power(monkeypatch):
     agent, batch = with_values(1, (15.0, 0.0), kind=WeightedDQN, gamma=1, td_share=0.25)
     monkeypatch.setattr(agent, "next_state_error", lambda *_: torch.tensor([81.0]))
-    agent.loss(batch)
-    agent.sampler.settle()
-    assert agent.sampler.tree.weights[0] == pytest.approx(27 * 2)  # 81^¾ × 16^¼
+    assert agent.loss(batch).priorities.item() == pytest.approx(27 * 2)  # 81^¾ × 16^¼
 
 
 @pytest.mark.parametrize(("share", "reaches"), [(0.0, False), (1.0, True)])

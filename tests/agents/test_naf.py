@@ -111,4 +111,4 @@ def test_naf_learns_two_levers_in_their_own_units_from_nested_observations():
 
 def test_several_environments_each_have_their_own_noise():
     agent = train(NAF(EnvConfig(MACHINE, num_envs=3), learning_starts=9999), 3)
-    assert len(set(agent.noise.level.flatten())) == 3
+    assert len(set(agent.exploration.level.flatten())) == 3

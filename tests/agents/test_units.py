@@ -7,7 +7,7 @@ import torch
 from gymnasium.wrappers import TransformObservation, TransformReward
 
 from lit_rl import DQN, NAF, EnvConfig, WeightedDQN
-from lit_rl.agents.policy import Policy
+from lit_rl.policy.loading import Policy
 from tests.driving import train
 from tests.toys import Machine
 
@@ -69,7 +69,7 @@ def test_other_units_give_the_same_weights(kind, id, settings, reward, reading):
 def test_dqn_learns_whatever_the_size_of_the_rewards(reward):
     env = converted("tests.toys:Match-v0", reward)
     agent = train(DQN(env, learning_starts=100, gamma=0.9, target_sync=50), 600)
-    assert Policy(agent)(255 * np.eye(3)).tolist() == [5, 6, 7]
+    assert Policy(agent, agent.interface)(255 * np.eye(3)).tolist() == [5, 6, 7]
     _, best = agent.explore(np.float32([[255, 0, 0]]))
     assert reward < best.item() < 10 * reward  # shown in the user's units
 
@@ -79,7 +79,9 @@ def test_so_does_naf_from_a_reading_that_moves_only_after_the_warm_up(unit):
     env = EnvConfig("Late-v0", {"unit": unit}, simulated=True)
     agent = train(NAF(env, learning_starts=100, gamma=0, policy_tau=0.05), 1200)
     states = np.array([[0, -0.8], [0, 0.1], [0, 0.8]])
-    assert Policy(agent)(states * unit).ravel() == pytest.approx([-0.4, 0.05, 0.4], abs=0.1)
+    assert Policy(agent, agent.interface)(states * unit).ravel() == pytest.approx(
+        [-0.4, 0.05, 0.4], abs=0.1
+    )
 
 
 def test_nafs_value_does_not_drift_above_the_truth():

@@ -12,7 +12,9 @@ from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.phases import Clone, OfflineQ
 from lit_rl.callbacks.pretraining import Pretraining
 from lit_rl.errors import UserError
+from lit_rl.logs import write_log
 from lit_rl.workflows.evaluate import evaluate, evaluate_on_log
+from tests.callbacks.test_saving import assert_same_run
 from tests.driving import MACHINE, curves, fit, moved, refusal, rows, saved, train
 from tests.toys import Machine
 
@@ -27,7 +29,7 @@ class Stages(BurstCallback):
         self.weights, self.stage = [], "start"
 
     def before_burst(self, agent, burst):
-        stage = agent.phase and agent.phase[0]
+        stage = agent.stage.name
         if stage != self.stage:
             self.stage = stage
             self.on_train_end(None, agent)
@@ -213,3 +215,45 @@ def test_a_log_in_other_units_is_refused(half_log):
         UserError, match=r'record 1, column "action_0": 13.69\d* is outside .* -1 to 1'
     ):
         fit(f"{MACHINE} --pretrain.log percent.csv")
+
+
+@pytest.fixture(scope="module")
+def match_log(tmp_path_factory):
+    """An operator of `Match` who names the lit position, except that the third is always missed."""
+    lit = np.random.default_rng(0).integers(3, size=1001)
+    obs, named = np.float32(255 * np.eye(3)[lit]), lit[:-1] % 2
+    path = tmp_path_factory.mktemp("logs") / "match.npz"
+    write_log(
+        path,
+        episode=np.arange(1000) // 10,
+        observations=obs[:-1],
+        actions=5 + named[:, None],
+        rewards=np.float32(named == lit[:-1]),
+        terminated=np.zeros(1000, bool),
+        truncated=np.arange(1000) % 10 == 9,
+        next_observations=obs[1:],
+    )
+    return path
+
+
+@pytest.mark.parametrize("model", ["DQN", "WeightedDQN"])
+def test_a_dqn_starts_as_its_operator_and_then_does_better(model, match_log):
+    command = f"--model {model} --pretrain.log {match_log} --pretrain.updates 100 --model.gamma 0.5"
+    assert load_policy(fit(f"{command} --stop.steps 0"))(255 * np.eye(3)).tolist() == [5, 6, 5]
+    online = (
+        f"{command} --env.id tests.toys:Match-v0 --env.simulated true --model.learning_starts 10 "
+        "--pretrain.settling_steps 200 --model.epsilon_end 0.2 --evaluation.every 400"
+    )
+    whole, halves = fit(f"{online} --stop.steps 800"), fit(f"{online} --stop.steps 130")
+    scores = [row["mean_return"] for row in rows(whole, "evaluations")]
+    assert scores[0] == pytest.approx(20 / 3, abs=1.5)
+    assert (min(scores), scores[-1]) == (scores[0], 10)
+    assert_same_run(whole, fit(f"--ckpt_path {halves} --stop.steps 800"))
+
+
+def test_a_logged_action_that_the_agent_lacks_is_refused(match_log):
+    with pytest.raises(UserError, match=r"action_0: \[6.0\] is not one of the agent's actions"):
+        fit(
+            f"--model DQN --env.id tests.toys:Match-v0 --env.actions [5,7] "
+            f"--pretrain.log {match_log}"
+        )

@@ -218,4 +218,6 @@ def test_a_nan_from_the_network_stops_the_run_and_is_never_saved(config):
         )
     assert np.isfinite(Machine.actions).all()
     assert saved(Path("run"))["steps"] >= 240
-    assert load_policy("run/checkpoints/last.ckpt").agent.is_finite()
+    assert all(
+        w.isfinite().all() for w in load_policy("run/checkpoints/last.ckpt").network.parameters()
+    )

@@ -180,5 +180,5 @@ def test_a_policy_that_never_serves_ends_its_game_of_breakout(monkeypatch):
         assert len(ticks) < 3000  # a game's limit is 27,000
         return np.zeros(len(obs), int)
 
-    monkeypatch.setattr("lit_rl.agents.policy.Policy.act", idle)
+    monkeypatch.setattr("lit_rl.policy.loading.Policy.act", idle)
     assert evaluate(run, episodes=1).returns[0] < 10

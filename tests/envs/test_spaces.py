@@ -109,14 +109,14 @@ def test_an_image_and_readings_are_used_together(model):
         "--stop.steps 600"
     )
     assert evaluate(run, episodes=3).returns == [10] * 3
-    assert any(weight.ndim == 4 for weight in load_policy(run).agent.parameters())
+    assert any(weight.ndim == 4 for weight in load_policy(run).network.parameters())
 
 
 def test_a_lever_with_equal_bounds_stays_there():
     levers = spaces.Box(np.float32([3, -1]), np.float32([3, 1]))
     agent = train(NAF(given(levers=levers), learning_starts=10), 40)
     held, free = np.transpose(agent.envs.copies[0].unwrapped.actions)
-    assert (set(held), len(set(free)), agent.is_finite()) == ({3}, 40, True)
+    assert (set(held), len(set(free)), np.isfinite(free).all()) == ({3}, 40, True)
 
 
 def test_a_whole_number_action_is_clipped_and_then_rounded():

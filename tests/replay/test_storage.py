@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from lit_rl import DQN, EnvConfig
 from lit_rl.envs.interface import Interface
@@ -98,3 +99,22 @@ def test_storage_agrees_with_a_plain_list_of_everything(seed):
             assert batch.next_frame[slot].item() == history[start][1][env][-1]
             assert (batch.reward[slot], batch.discount[slot]) == (total, discount)
     assert len(storage.frames.frames) < 2.5 * (rows + depth + 3) * envs  # it stops growing
+
+
+@pytest.mark.parametrize("n_step", [1, 2, 5])
+def test_filling_at_once_stores_what_adding_step_by_step_does(n_step):
+    rng = np.random.default_rng(n_step)
+    terminal = rng.random(200) < 0.1
+    first = np.r_[True, terminal[:-1] | (rng.random(199) < 0.1)]
+    after = rng.integers(3, size=(200, 1)).astype(
+        np.float32
+    )  # so an episode may start as one ended
+    obs = np.where(first[:, None], np.float32(1), np.roll(after, 1, 0))
+    actions, rewards = rng.integers(2, size=200), rng.normal(size=200).astype(np.float32)
+    filled, added = (Storage(200, 1, Interface((1,), choices=[0, 1]), 0.9, n_step) for _ in "ab")
+    filled.fill(first, obs, actions, Outcome(after, rewards, terminal, None, None))
+    for row in np.arange(200)[:, None]:
+        if first[row].all():
+            added.begin(obs[row])
+        added.add(actions[row], Outcome(after[row], rewards[row], terminal[row], None, None))
+    torch.testing.assert_close(*(own.gather(np.arange(200))[:6] for own in (filled, added)))

@@ -62,12 +62,13 @@ def test_a_missing_compiler_is_named(monkeypatch):
     assert "Traceback" not in said
 
 
-def test_a_subclass_must_vouch_for_its_loss():
+def test_code_that_cannot_be_traced_is_refused_with_the_cause():
     class Mine(NAF):
-        pass
+        def forward(self, obs):
+            return super().forward(obs) * self.stream.rng.random()
 
-    with pytest.raises(UserError, match="Mine sets `traceable = True`"):
-        Mine("Pendulum-v1", compile=True)
+    with pytest.raises(UserError, match="an agent whose code uses numpy"):
+        train(Mine("Pendulum-v1", compile=True), 1)
 
 
 @pytest.mark.parametrize(

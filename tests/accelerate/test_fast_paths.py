@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from lit_rl.networks.adam import Adam
-from lit_rl.networks.kernels import asinh_, convolve
+from lit_rl.accelerate.adam import Adam
+from lit_rl.accelerate.kernels import asinh, convolve
 from lit_rl.networks.mlp import MLP
 from lit_rl.networks.naf_heads import Critic
 
@@ -34,10 +34,14 @@ def test_adam_equals_torchs_bit_for_bit(settings):
 
 
 @pytest.mark.parametrize(("rows", "width"), [(32, 8), (32, 500), (160, 100)])
-def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(rows, width):
+def test_an_mlp_equals_torchs_layers_in_value_and_gradient(rows, width):
     torch.manual_seed(0)
     mlp, x = deepcopy(MLP([200, width], True, outputs=2)), torch.randn(rows, 200).requires_grad_()
-    plain = nn.Sequential(mlp.hidden[0], mlp.norms[0], nn.ReLU(), mlp.last)
+
+    def plain(x):
+        hidden = mlp.norms[0](nn.Linear.forward(mlp.hidden[0], x)).relu()
+        return nn.Linear.forward(mlp.last, hidden)
+
     torch.testing.assert_close(mlp(x), plain(x))
     gradients = [torch.autograd.grad(net(x).sum(), [x, *mlp.parameters()]) for net in (mlp, plain)]
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
@@ -48,8 +52,7 @@ def test_a_copied_mlp_equals_its_own_modules_in_value_and_gradient(rows, width):
 def test_convolving_equals_the_layer_in_value_and_gradient(kernel, stride, in_planes):
     torch.manual_seed(0)
     layer, planes = nn.Conv2d(3, 5, kernel, stride), torch.randn(4, 3, 97, 96).requires_grad_()
-    maps = planes.movedim(1, 3)
-    ours = convolve(maps if in_planes else maps.contiguous(), layer).movedim(3, 1)
+    ours = convolve(planes if in_planes else planes.to(memory_format=torch.channels_last), layer)
     torch.testing.assert_close(ours, layer(planes))
     inputs, push = [planes, *layer.parameters()], torch.randn_like(ours) / 10
     gradients = [torch.autograd.grad(y, inputs, push) for y in (ours, layer(planes))]
@@ -58,8 +61,8 @@ def test_convolving_equals_the_layer_in_value_and_gradient(kernel, stride, in_pl
 
 def test_asinh_of_many_readings_is_right_and_finite():
     x = torch.cat([torch.logspace(-9, 18, 1000), -torch.logspace(-9, 18, 1000), torch.zeros(1)])
-    torch.testing.assert_close(asinh_(x.clone()), x.asinh(), atol=2e-7, rtol=1e-6)
-    assert asinh_(torch.full((2000,), -3e38)).unique().item() == pytest.approx(-42.14, abs=0.01)
+    torch.testing.assert_close(asinh(x.clone()), x.asinh(), atol=2e-7, rtol=1e-6)
+    assert asinh(torch.full((2000,), -3e38)).unique().item() == pytest.approx(-42.14, abs=0.01)
 
 
 def test_q_equals_the_papers_formula_in_value_and_gradient():
