@@ -18,7 +18,7 @@ def make_plugin(
     A name without a module is looked for in `home`, or beside `base`. Only a subclass of `base` is
     called, so a received run cannot name just any function.
     """
-    parts = plugin if isinstance(plugin, dict) else {"class_path": plugin}
+    parts: dict[str, Any] = plugin if isinstance(plugin, dict) else {"class_path": plugin}
     path, settings = parts.get("class_path"), parts.get("init_args") or {}
     fits = isinstance(path, str) and parts.keys() <= {"class_path", "init_args"}
     require(fits, key, plugin, "an import path, or {class_path: PATH, init_args: {...}}")

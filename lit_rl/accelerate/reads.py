@@ -7,7 +7,7 @@ frame's own variables. That finds more than is really read, which at worst costs
 import dis
 import operator
 import sys
-from collections.abc import Callable, Iterable, Iterator, MappingView
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from contextlib import contextmanager
 from enum import Enum
 from functools import cache, partial
@@ -142,7 +142,7 @@ class Reads:
 
     def _parts(self, value: Any, names: frozenset[str]) -> list[Any]:
         match value:
-            case tuple() | MappingView():
+            case tuple() | ValuesView() | KeysView() | ItemsView():
                 return list(value)
             case list() | dict() if len(value) <= LONGEST:
                 self.note(value, None)

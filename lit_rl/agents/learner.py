@@ -1,5 +1,6 @@
 """One update: each loss that is due, its gradient and its optimizer's step, then the targets."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -22,7 +23,7 @@ NOT_PLAIN = "with a GPU, several devices, mixed precision, a profiler or gradien
 class Task(NamedTuple):
     name: str
     objective: Objective
-    others: list[Tensor]  # the weights that it must leave alone
+    others: Sequence[Tensor]  # the weights that it must leave alone
     optimizers: list[Any]
 
 
@@ -33,7 +34,8 @@ class Learner:
         trainer = agent.trainer
         check_schedulers(trainer, agent.hparams.lr_end)
         self.agent, self.device, self.plain = agent, agent.device, is_plain(trainer)
-        self.optimizers, self.schedules = trainer.optimizers, trainer.lr_scheduler_configs
+        self.optimizers = trainer.optimizers
+        self.schedules: list[Any] = trainer.lr_scheduler_configs
         self.shared = trainer.world_size > 1
         self.progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         obstacle = None if self.plain and self.device.type == "cpu" else NOT_PLAIN
@@ -49,7 +51,7 @@ class Learner:
         self.accelerator.shortcuts.clear()
         instead = {"total": Objective(stage.loss, [agent])} if stage.loss else None
         frozen = {weight for part in stage.frozen for weight in part.parameters()}
-        stepped = self.optimizers if self.plain else agent.optimizers()
+        stepped: Any = self.optimizers if self.plain else agent.optimizers()
         stepped = stepped if isinstance(stepped, list) else [stepped]
         for name, objective in (instead or self.objectives).items():
             if own := set(objective.weights) - frozen:
@@ -66,7 +68,7 @@ class Learner:
         tells = slots is not None and sampler.listens
         key = tells, *[task.name for task in due]
         results = self.accelerator.run(key, partial(self._update, due, tells), batch[:-1])
-        if (priorities := results.pop(PRIORITIES, None)) is not None:
+        if slots is not None and (priorities := results.pop(PRIORITIES, None)) is not None:
             sampler.update(slots, priorities[len(priorities) - len(slots) :])
         agent.reporter.note(results)
         for schedule in self.schedules:
@@ -78,7 +80,7 @@ class Learner:
         vars(agent)["updates"] += 1  # Module.__setattr__ costs 1% of a small update
 
     def _update(self, due: list[Task], tells: bool, *parts: Any) -> dict[str, Tensor]:
-        batch, results = Batch(*parts).to(self.device), {}
+        batch, results = Batch(*parts).to(self.device), dict[str, Tensor]()
         for task in due:
             output = LossOutput.of(task.objective.loss(batch))
             results |= output.metrics or {f"loss/{task.name}": output.loss}

@@ -35,7 +35,11 @@ class LossOutput(NamedTuple):
     def __truediv__(self, divisor: Any) -> LossOutput:
         return self._replace(loss=self.loss / divisor)
 
-    __radd__, __rmul__ = __add__, __mul__
+    def __radd__(self, other: Any) -> LossOutput:
+        return self + other
+
+    def __rmul__(self, factor: Any) -> LossOutput:
+        return self * factor
 
 
 type Loss = Callable[[Batch], LossOutput | Tensor]

@@ -20,7 +20,7 @@ HOOKS = ("on_before_backward", "on_after_backward", "backward")
 
 def make_optimizer(objective: Objective, settings: Any) -> Optimizer:
     named = settings.optimizer
-    plugin = {"class_path": named} if isinstance(named, str) else dict(named)
+    plugin: dict[str, Any] = {"class_path": named} if isinstance(named, str) else dict(named)
     if plugin.get("class_path") in ("Adam", "torch.optim.Adam"):
         plugin["class_path"] = f"{Adam.__module__}.Adam"
     arguments = (settings.optimizer_args or {}) | plugin.get("init_args", {})

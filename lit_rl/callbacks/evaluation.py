@@ -73,7 +73,7 @@ class Evaluation(BurstCallback):
         """Note the mean return on the burst, or else the failure, for the callbacks that follow."""
         if burst.evaluation is not None or burst.failure:
             return
-        outcome = self._play(agent, longest) if agent.trainer.is_global_zero else None
+        outcome = self._play(agent, longest) if agent.trainer.is_global_zero else (None, None)
         burst.evaluation, burst.failure = agent.trainer.strategy.broadcast(outcome)
         if burst.evaluation is not None:
             self.evaluated_at = agent.steps

@@ -64,8 +64,8 @@ class Stop(BurstCallback):
     def _trains_well(self, agent: OffPolicyAgent) -> bool:
         return agent.statistics.window_is_full and self._is_enough(agent.statistics.mean_return)
 
-    def _is_enough(self, score: float) -> bool:
-        return self.mean_return is not None and score >= self.mean_return
+    def _is_enough(self, score: float | None) -> bool:
+        return self.mean_return is not None and score is not None and score >= self.mean_return
 
     def before_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if self.reached(agent):  # a finished run that was resumed takes no further step
@@ -80,7 +80,8 @@ class Stop(BurstCallback):
         count = agent.statistics.count
         due = self.confirms(agent) and burst.episodes and count >= self.tried_at + RETRY_AFTER
         if due and self._trains_well(agent):
-            found = (own for own in agent.trainer.callbacks if isinstance(own, Evaluation))
+            callbacks = agent.trainer.callbacks  # type: ignore[attr-defined]
+            found = (own for own in callbacks if isinstance(own, Evaluation))
             # A loop may also be an endless rally, which would take minutes to play out.
             longest = LONGER * max(episode.length for episode in burst.episodes)
             next(found, Evaluation()).evaluate(agent, burst, longest)

@@ -111,12 +111,11 @@ class EnvConfig:
         return envs
 
     def _open_gym(self, spec: EnvSpec, count: int, filmed: bool, training: bool) -> Envs:
-        if is_made := isinstance(self.given, gym.Env):
-            make = partial(gym.Wrapper, self.given)
-        else:
-            make = partial(
-                self.given or partial(gym.make, spec, disable_env_checker=True), **self.kwargs
-            )
+        is_made = isinstance(self.given, gym.Env)
+        make: Callable[..., gym.Env] = self.given or partial(
+            gym.make, spec, disable_env_checker=True
+        )
+        make = partial(gym.Wrapper, self.given) if is_made else partial(make, **self.kwargs)
         make = partial(_with_pictures, make) if filmed else make
         make = Wrapping(make, self.wrappers, self.is_simulated, checks=training)
         open_envs = partial(GymEnvs, make, count, self.actions)

@@ -1,6 +1,7 @@
 """How an agent departs from its policy while it learns."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +16,8 @@ def linear(start: float, end: float, duration: int, steps: int) -> float:
     return end if steps >= duration else start + (end - start) * steps / duration
 
 
-class Ramp(NamedTuple):
+@dataclass(frozen=True)
+class Ramp:
     """The same as a function of the run's steps, beginning at step `since`."""
 
     start: float

@@ -83,7 +83,7 @@ class ExperienceStream(IterableDataset):
             envs, self.storage, self.sampler, for_envs, actor.clip_rewards
         )
         if own := settings.exploration:
-            offered = {"interface": interface, "envs": count}
+            offered: dict[str, Any] = {"interface": interface, "envs": count}
             self.exploration = make_plugin("model.exploration", own, Exploration, **offered)
         else:
             self.exploration = actor.make_exploration(interface, count)

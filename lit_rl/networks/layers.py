@@ -17,12 +17,11 @@ class Head(nn.Linear):
     def forward(self, input: Tensor, outputs: int | None = None) -> Tensor:
         """The first outputs, or all."""
         weight, bias = self.weight, self.bias
-        if outputs:
-            weight, bias = weight[:outputs], bias[:outputs]
+        parts = (weight[:outputs], bias[:outputs]) if outputs else (weight, bias)
         if not torch.is_autocast_enabled(kind := input.device.type):
-            return linear(input, weight, bias)
+            return linear(input, *parts)
         with torch.autocast(kind, enabled=False):
-            return linear(input.float(), weight, bias)
+            return linear(input.float(), *parts)
 
 
 class Convolution(nn.Conv2d):

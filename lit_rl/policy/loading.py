@@ -104,7 +104,7 @@ def load_policy(run: str | Path, allow: Iterable[str] = ()) -> Policy:
     with torch.random.fork_rng(devices=[]):  # building networks draws from the caller's generator
         if kind := KINDS.get(state["agent"]):
             import_for_run(path, modules_named({"encoder": settings.get("encoder")}), allow)
-            network = kind()
+            network: Any = kind()
             network.hparams = settings
             network.build(interface)
             network.load_state_dict({key: state["state_dict"][key] for key in network.state_dict()})

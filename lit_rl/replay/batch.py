@@ -31,7 +31,7 @@ class Batch(NamedTuple):
                 torch.ones(len(own.obs)) if own.weight is None else own.weight for own in parts
             ]
             columns.append(torch.cat(weights))
-        return Batch(*columns, slots=parts[-1].slots)
+        return Batch(*columns)._replace(slots=parts[-1].slots)
 
     def to(self, device: torch.device) -> Batch:
         """Images cross as bytes, and with CUDA the host does not wait for them to arrive."""

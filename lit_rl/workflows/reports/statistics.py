@@ -1,4 +1,7 @@
-"""What a handful of seeds does and does not show."""
+"""What a handful of seeds does and does not show.
+
+Not SciPy's: wherever that is installed, Lightning imports it, and every run starts 0.6 s later.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
