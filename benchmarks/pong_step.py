@@ -3,6 +3,7 @@
 python benchmarks/pong_step.py [fit's options]
 """
 
+import pydoc
 import sys
 import tempfile
 import time
@@ -37,11 +38,10 @@ def main() -> None:
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    from lit_rl.agents.off_policy import OffPolicyAgent
-    from lit_rl.agents.policy import Policy, load_policy
-    from lit_rl.agents.tracing import Tracer
+    from lit_rl.agents.learner import Learner
     from lit_rl.callbacks.saving import Saver
     from lit_rl.envs.atari import AtariEnvs
+    from lit_rl.policy.loading import Policy
     from lit_rl.replay.samplers import WeightedSampler
     from lit_rl.replay.storage import Storage
     from lit_rl.workflows.fit import fit
@@ -52,8 +52,8 @@ def main() -> None:
     for part, owner, methods in (
         ("emulator: loading and seeding", AtariEnvs, "__init__ reset"),
         ("emulator: waiting for a step", AtariEnvs, "send receive"),
-        ("networks: updates", Tracer, "update"),
-        ("networks: acting", OffPolicyAgent, "consult_often"),
+        ("networks: updates", Learner, "learn"),
+        ("networks: acting", Learner, "consult"),
         ("networks: acting", Policy, "act"),  # in evaluations
         ("replay", Storage, "add gather"),
         ("sampling", WeightedSampler, "add draw"),
@@ -69,19 +69,20 @@ def main() -> None:
         print(f"{steps:,} steps in {whole:.1f} s")
         for part, seconds in spent.items():
             print(f"  {part:32}{seconds / steps * 1e6:7.0f} µs a step {seconds / whole:6.1%}")
-        agent = load_policy(folder).agent
+        state = torch.load(f"{folder}/checkpoints/best.ckpt")
+    agent = pydoc.locate(state["agent"])(**state["hyper_parameters"])
+    agent.on_load_checkpoint(state)
 
     update = spent["networks: updates"] / summary["updates"]
     with closing(agent.env.open()) as envs:
         envs.reset(np.arange(envs.count))
         alone = time_calls(lambda: envs.step(np.zeros(envs.count, int))) / envs.count
     print(f"The emulator alone takes {alone * 1e6:.0f} µs a step.")
-    agent.sampler = WeightedSampler(np.random.default_rng(), 1)
     with (
         torch.backends.mkldnn.flags(False, allow_tf32=None),
         FlopCounterMode(display=False) as counter,
     ):
-        agent.loss(latest["batch"]).backward()
+        agent.loss(latest["batch"]).loss.backward()
     square = torch.randn(1024, 1024)
     fastest = min(
         time_calls(lambda form=form: torch.nn.functional.linear(form, square))

@@ -1,9 +1,11 @@
 """One update: each loss that is due, its gradient and its optimizer's step, then the targets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from lit_rl.accelerate.accelerator import Accelerator
@@ -11,6 +13,7 @@ from lit_rl.agents.losses import LossOutput, Objective
 from lit_rl.agents.optimizers import check_schedulers, is_plain, weights_of
 from lit_rl.agents.stage import Stage
 from lit_rl.experience.exploration import linear
+from lit_rl.policy.acting import acting, finite
 from lit_rl.replay.batch import Batch
 
 if TYPE_CHECKING:
@@ -107,6 +110,18 @@ class Learner:
         finally:
             for weight in agent.trained:
                 weight.grad = None
+
+    def consult(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> np.ndarray:
+        """Here, since it shares the accelerator. A machine's action must not wait for a trace."""
+
+        def answer(obs: Tensor) -> dict[str, Tensor]:
+            return {"": network(obs.to(self.device)).detach()}
+
+        urgent = not self.agent.envs.restorable
+        with acting(self.device):
+            return finite(
+                self.accelerator.run(network, answer, [torch.from_numpy(obs)], urgent)[""]
+            )
 
     def follow_rate(self, steps: int) -> None:
         settings = self.agent.hparams

@@ -1,7 +1,6 @@
 """What every agent shares: its settings, its parts, and its place in Lightning's loop."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ from lit_rl.experience.exploration import Exploration, Noise, RandomActions
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst, ExperienceStream
 from lit_rl.plugins import Plugin, make_plugin
-from lit_rl.policy.acting import acting, finite
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import Sampler
 from lit_rl.users_code import modules_named, remember
@@ -138,7 +136,7 @@ class OffPolicyAgent(LightningModule):
         self.trained = Objective(self.loss, [self]).weights
         OffPolicyAgent.configure_optimizers(self)  # so that a bad one is refused before training
         self.stream, self.connected = ExperienceStream(self), True
-        self.exploration = self.stream.exploration
+        self.rng, self.exploration = self.stream.rng, self.stream.exploration
         self.storage, self.sampler = self.stream.storage, self.stream.sampler
 
     def disconnect(self) -> None:
@@ -156,10 +154,7 @@ class OffPolicyAgent(LightningModule):
 
     def consult(self, network: Callable[[Tensor], Tensor], obs: np.ndarray) -> np.ndarray:
         """What a network makes of these observations, for `explore`."""
-        work, urgent = partial(_answer, network, self.device), not self.envs.restorable
-        with acting(self.device):
-            results = self.learner.accelerator.run(network, work, [torch.from_numpy(obs)], urgent)
-        return finite(results["answer"])
+        return self.learner.consult(network, obs)
 
     def setup(self, stage: str) -> None:
         if not self.connected:
@@ -182,10 +177,8 @@ class OffPolicyAgent(LightningModule):
         self.learner = Learner(self)
         self.reporter.start()
 
-    def on_train_batch_start(self, burst: Burst, batch_idx: int) -> None:
-        burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
-
     def training_step(self, burst: Burst) -> None:
+        burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
         self.learner.accelerator.look_again()  # callbacks may have changed anything
         for batch in burst:
             if not self.calibrated or self.uncalibrated_parts:
@@ -202,13 +195,6 @@ class OffPolicyAgent(LightningModule):
             raise burst.failure
         self.reporter.consult_monitors()
 
-    def load_policy_state(self, state: dict[str, Any]) -> None:
-        self.load_state_dict(state["state_dict"])
-        self.history, self.calibrated = state["history"], state["calibrated"]
-
+    load_policy_state = saved_state.load_policy
     on_save_checkpoint = saved_state.save
     on_load_checkpoint = saved_state.load
-
-
-def _answer(network: Callable[[Tensor], Tensor], device: Any, obs: Tensor) -> dict[str, Tensor]:
-    return {"answer": network(obs.to(device)).detach()}

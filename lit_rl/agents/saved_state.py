@@ -53,6 +53,11 @@ def save(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
     }
 
 
+def load_policy(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
+    agent.load_state_dict(state["state_dict"])
+    agent.history, agent.calibrated = state["history"], state["calibrated"]
+
+
 def load(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
     upgrade(checkpoint)
     if agent.connected:
