@@ -131,8 +131,7 @@ class OffPolicyAgent(LightningModule):
         self.envs = self.env.open() if live and (self.env.id or not adapt) else None
         self.interface = (adapt or (lambda own: own))(self.envs and self.envs.interface)
         self.build(self.interface)
-        settings = self.hparams
-        self.units = RewardUnits(settings.gamma, settings.reward_scale or float(self.clip_rewards))
+        self.units = RewardUnits(self.hparams.gamma, self.hparams.reward_scale or self.clip_rewards)
         self.trained = Objective(self.loss, [self]).weights
         OffPolicyAgent.configure_optimizers(self)  # so that a bad one is refused before training
         self.stream, self.connected = ExperienceStream(self), True

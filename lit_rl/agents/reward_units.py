@@ -42,7 +42,7 @@ class RewardUnits(nn.Module):
 
     def __init__(self, gamma: float, fixed: float = 0.0) -> None:
         super().__init__()
-        self.gamma, self.fixed = gamma, fixed
+        self.gamma, self.fixed = gamma, float(fixed)
         self.logged = Tally()  # of an operator's log, which counts beside replay
         self.register_buffer("factor", torch.tensor(float(fixed or 1)))
         self.register_buffer("known", torch.tensor(bool(fixed)))
