@@ -21,6 +21,7 @@ type Work = Callable[..., Results]
 
 FIRST_WAIT = 20  # calls before a trace is made, which costs as much as some hundred small ones
 MOST_SHORTCUTS = 32
+STEADY = {"lit_rl", "lightning", "torch"}
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 WEIGHT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
@@ -31,6 +32,7 @@ class Shortcut:
     quick: Work | None = None
     reads: Reads | None = None
     proven: bool = False
+    in_doubt: bool = True  # whether its reads still hold
     drops: int = 0
     uses: int = 0
     failure: str | None = None
@@ -82,6 +84,8 @@ class Accelerator:
                 [(module, module.training) for module in modules],
                 [(tensor.data_ptr(), tensor.requires_grad) for tensor in self.tensors],
             ]
+        for shortcut in self.shortcuts.values():
+            shortcut.in_doubt = True
         if assumed != self.assumed:
             self.assumed, self.postponed = assumed, None
             for shortcut in self.shortcuts.values():
@@ -115,7 +119,7 @@ class Accelerator:
                 self.shortcuts[key] = shortcut
             else:
                 self._give_up(shortcut, "makes a new function, or another shape, for each call")
-        if shortcut.quick and shortcut.reads and not shortcut.reads.hold():
+        if shortcut.quick and shortcut.in_doubt and not self._still_holds(shortcut):
             if self.compiles and shortcut.drops and shortcut.uses < FIRST_WAIT:
                 self._give_up(shortcut, f"reads {shortcut.reads.changed()}, which keeps changing")
             shortcut.drop()
@@ -133,6 +137,13 @@ class Accelerator:
         shortcut.uses += 1
         return (shortcut.quick if shortcut.quick and shortcut.proven else work)(*arguments)
 
+    def _still_holds(self, shortcut: Shortcut) -> bool:
+        """What our own code reads, only callbacks change. A user's may change it at any time."""
+        assert shortcut.reads
+        libraries = shortcut.reads.libraries | {type(self.module).__module__.partition(".")[0]}
+        shortcut.in_doubt = not libraries <= STEADY
+        return shortcut.reads.hold()
+
     def _make(self, shortcut: Shortcut, work: Work, arguments: Arguments) -> None:
         self.postponed, names = None, list[str]()
         places = [i for i, part in enumerate(arguments) if part is not None]
@@ -145,7 +156,7 @@ class Accelerator:
 
         reads = Reads(self.tensors, self.trusted)
         for optimizer in self.optimizers:
-            for setting in (group := optimizer.param_groups[0]).keys() - {"lr"}:
+            for setting in (group := optimizer.param_groups[0]).keys() - {"lr", "params"}:
                 reads.note(group, setting)
         try:
             with torch.inference_mode(False), reads.rehearsing():
@@ -162,7 +173,7 @@ class Accelerator:
             return dict(zip(names, function(*[parts[i] for i in places]), strict=False))
 
         shortcut.quick, shortcut.reads = quick, reads
-        shortcut.proven, shortcut.uses = self.compiles, 0
+        shortcut.proven, shortcut.in_doubt, shortcut.uses = self.compiles, True, 0
 
     def _prove(self, shortcut: Shortcut, work: Work, arguments: Arguments) -> Results:
         """Run both once, on other inputs than those traced, and require every bit to agree."""

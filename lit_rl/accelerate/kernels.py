@@ -7,6 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 # Below these sizes, the longer way round costs more than it saves.
 LARGE_PRODUCT = 3_000_000  # multiplications
@@ -18,11 +19,15 @@ WIDE_OUTPUT = 8  # times the rows
 LARGEST = 1e18  # that asinh takes: its square is finite
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
+# The public forms of these take as long as a small layer.
+inference_mode: Any = getattr(torch._C, "_InferenceMode", torch.inference_mode)
+is_any_autocast_on = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
+
 
 def _is_large(x: Tensor, least: float) -> bool:
     """And on a processor that these were measured for. What is exported stays plain."""
     return (
-        not torch.compiler.is_compiling()
+        not is_compiling()
         and x.numel() >= least
         and HAS_ONEDNN
         and x.is_cpu
@@ -35,8 +40,8 @@ def _is_large(x: Tensor, least: float) -> bool:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A large product runs on oneDNN. The default, MKL, is half as fast on AMD processors."""
-    outputs, inputs = weight.shape
-    if _is_large(x, LARGE_PRODUCT / outputs) and min(outputs, inputs) >= LEAST_SIDE and x.ndim == 2:
+    shape = weight.shape
+    if _is_large(x, LARGE_PRODUCT / shape[0]) and min(shape) >= LEAST_SIDE and x.ndim == 2:
         return _OneDNNLinear.apply(x, weight, bias)
     return F.linear(x, weight, bias)
 

@@ -8,9 +8,10 @@ import dis
 import operator
 import sys
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, ValuesView
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import Enum
 from functools import cache, partial
+from itertools import chain
 from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,7 +19,6 @@ import torch
 from torch import Tensor, nn
 
 LONGEST = 256  # items of a list or a dict
-MISSING = object()
 CONSTANTS = (type(None), int, float, complex, str, bytes, range, slice, frozenset, Enum, Tensor)
 PURE_LIBRARIES = {"torch", "builtins", "math", "operator", "_operator", "functools", "itertools"}
 PURE_LIBRARIES |= {"typing", "contextlib", "collections", "dataclasses"}
@@ -34,22 +34,41 @@ class Reads:
 
     def __init__(self, tensors: Iterable[Tensor], trusted: tuple[str, ...] = ()) -> None:
         self.trusted = trusted
+        self.libraries: set[str] = set()  # whose code was watched
         self.tensors = {id(tensor): tensor for tensor in tensors}  # which a call may change
         self._saved: dict[int, Tensor] | None = None
-        self._places: dict[tuple[int, Any], tuple[Any, Any]] = {}
-        self._getters: list[Callable[[], Any]] = []
-        self._values: list[Any] = []
-        self._copies: list[tuple[Any, Any]] = []
+        self._noted: dict[int, tuple[Any, dict[Any, Any]]] = {}  # each owner, and what it held
+        self._sized: dict[int, tuple[Any, Any]] = {}  # collections, and copies of them
+        self._addresses: dict[int, tuple[Tensor, int]] = {}  # `tensor.data = …` moves one
+        self._settle()
+
+    def _settle(self) -> None:
+        """Lay out the check, which runs at every call, as a few loops in C."""
+        noted = [own for own in self._noted.values() if own[1]]
+        self._getters = [partial(_getter(owner, *held), owner) for owner, held in noted]
+        self._values = [x for _, held in noted for x in (*held.values(), next(iter(held.values())))]
+        self._collections = [owner for owner, _ in self._sized.values()]
+        self._placed = [tensor for tensor, _ in self._addresses.values()]
+        self._numbers = [len(copy) for _, copy in self._sized.values()]
+        self._numbers += [address for _, address in self._addresses.values()]
 
     def hold(self) -> bool:
-        now = map(operator.call, self._getters)
-        return all(map(operator.is_, now, self._values, strict=True))
+        if [*map(len, self._collections), *map(Tensor.data_ptr, self._placed)] != self._numbers:
+            return False
+        try:
+            now = chain.from_iterable(map(operator.call, self._getters))
+            return all(map(operator.is_, now, self._values, strict=True))
+        except KeyError, AttributeError:
+            return False
 
     def changed(self) -> Any:
         """The name of something that does not hold."""
-        now = map(operator.call, self._getters)
-        found = zip(self._places.values(), now, self._values, strict=True)
-        return next(key for (_, key), new, old in found if new is not old) or "a collection"
+        for owner, held in self._noted.values():
+            for key, value in held.items():
+                with suppress(LookupError, AttributeError):
+                    if _getter(owner, key)(owner)[0] is not value:
+                        return key
+        return "a collection or a tensor's data"
 
     @contextmanager
     def rehearsing(self) -> Iterator[None]:
@@ -73,36 +92,28 @@ class Reads:
             call()
         finally:
             sys.setprofile(profiler)
+            self._settle()
             if not self.hold():
                 name = self.changed()
                 self._put_back()
                 raise Untraceable(f"sets {name}")
 
     def note(self, owner: Any, key: Any) -> Any:
-        """Hold an item of a list or a mapping, an attribute of a class, or with None the length."""
-        if key is None:
-            getter: Callable[[], Any] = partial(len, owner)
-        elif isinstance(owner, type):
-            getter = partial(getattr, owner, key, MISSING)
-        elif isinstance(owner, list):
-            getter = partial(owner.__getitem__, key)
-        else:
-            getter = partial(owner.get, key, MISSING)
-        value = getter()
-        if (id(owner), key) not in self._places:
-            self._places[id(owner), key] = owner, key
-            self._getters.append(getter)
-            self._values.append(value)
-            if key is None:
-                self._copies.append((owner, owner.copy()))
+        """Hold an item of a list or a mapping, or an attribute of a class."""
+        value, _ = _getter(owner, key)(owner)
+        self._noted.setdefault(id(owner), (owner, {}))[1].setdefault(key, value)
         return value
 
+    def _note_size(self, owner: list | dict) -> None:
+        if id(owner) not in self._sized:
+            self._sized[id(owner)] = owner, owner.copy()
+
     def _put_back(self) -> None:
-        for owner, copy in self._copies:
+        for owner, copy in self._sized.values():
             owner.clear()
             (owner.extend if isinstance(owner, list) else owner.update)(copy)
-        for (owner, key), value in zip(self._places.values(), self._values, strict=True):
-            if key is not None and value is not MISSING:
+        for owner, held in self._noted.values():
+            for key, value in held.items():
                 (setattr if isinstance(owner, type) else operator.setitem)(owner, key, value)
 
     def _on_event(self, frame: FrameType, event: str, value: Any) -> None:
@@ -112,6 +123,7 @@ class Reads:
         elif event == "call" and self._is_watched(frame):
             code, variables, seen = frame.f_code, frame.f_locals, set[int]()
             names, global_names = _names(code)
+            self.libraries.add(frame.f_globals.get("__name__", "").partition(".")[0])
             for name in global_names & frame.f_globals.keys():
                 self._follow_kept(self.note(frame.f_globals, name), names, seen)
             for name in set(code.co_freevars) - {"__class__"}:
@@ -128,13 +140,15 @@ class Reads:
         return not ours and library not in sys.stdlib_module_names
 
     def _follow_kept(self, value: Any, names: frozenset[str], seen: set[int]) -> None:
-        if isinstance(value, Tensor) and not value.grad_fn and id(value) not in self.tensors:
+        if isinstance(value, Tensor) and not value.grad_fn:
             assert self._saved is not None
-            self.tensors[id(value)], self._saved[id(value)] = value, value.detach().clone()
+            self._addresses.setdefault(id(value), (value, value.data_ptr()))
+            if id(value) not in self.tensors:
+                self.tensors[id(value)], self._saved[id(value)] = value, value.detach().clone()
         self._follow(value, names, seen)
 
     def _follow(self, value: Any, names: frozenset[str], seen: set[int]) -> None:
-        if isinstance(value, CONSTANTS) or value is MISSING or id(value) in seen:
+        if isinstance(value, CONSTANTS) or id(value) in seen:
             return
         seen.add(id(value))
         for inner in self._parts(value, names):
@@ -145,7 +159,7 @@ class Reads:
             case tuple() | ValuesView() | KeysView() | ItemsView():
                 return list(value)
             case list() | dict() if len(value) <= LONGEST:
-                self.note(value, None)
+                self._note_size(value)
                 keys = range(len(value)) if isinstance(value, list) else value
                 return [self.note(value, key) for key in keys]
             case MethodType():
@@ -170,7 +184,7 @@ class Reads:
             holders = [vars(value)]
             if isinstance(value, nn.Module):
                 holders += [value._modules, value._parameters, value._buffers]
-            self.note(holders[0], None)
+            self._note_size(holders[0])
             own = [self.note(holder, name) for holder in holders for name in names & holder.keys()]
             return own + self._of_class(kind, names - holders[0].keys())
         raise Untraceable(f"uses a {kind.__name__}, which may change unseen")
@@ -180,6 +194,12 @@ class Reads:
             name: own[name] for own in map(vars, kind.__mro__[::-1]) for name in names & own.keys()
         }
         return [self.note(kind, name) for name, own in found.items() if not hasattr(own, "__get__")]
+
+
+def _getter(owner: Any, first: Any, *others: Any) -> Callable[[Any], tuple]:
+    """The first is fetched again at the end, so that even one gives a tuple."""
+    kind = operator.attrgetter if isinstance(owner, type) else operator.itemgetter
+    return kind(first, *others, first)
 
 
 def _is_pure(module: str | None) -> bool:

@@ -46,7 +46,7 @@ def calibrate(agent: OffPolicyAgent, examples: Batch) -> None:
 def follow(agent: OffPolicyAgent, before: int) -> None:
     """After each step. It goes by steps alone, so that ranks and a resumed run do the same."""
     steps = agent.steps
-    if not agent.calibrated or steps < agent.hparams["learning_starts"]:
+    if not agent.calibrated or steps < agent.stream.learning_starts:
         return
     surprised = agent.units.is_surprised_by(agent.stream.collector.rewards)
     if agent.stream.ranks > 1:

@@ -28,7 +28,7 @@ from lit_rl.users_code import modules_named, remember
 
 
 class OffPolicyAgent(LightningModule):
-    """An agent that learns from replay. docs/architecture.md says what a subclass may give.
+    """An agent that learns from replay. docs/extending/agent.md says what a subclass gives.
 
     Args:
         env: A Gymnasium id, an environment, a function that makes one, or an `EnvConfig`.

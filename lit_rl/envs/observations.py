@@ -62,8 +62,13 @@ def as_bytes(pixels: Any) -> np.ndarray:
     return pixels.astype(np.uint8)
 
 
+def is_surely_finite(values: np.ndarray) -> bool:
+    """Quick, and false too for a few that are merely huge."""
+    return bool(np.vdot(values, values) < LARGEST_READING)
+
+
 def out_of_range(obs: np.ndarray) -> tuple[int, ...]:
     """The place of the first reading that is NaN or too large to be one, if there is any."""
-    if obs.dtype == np.uint8 or np.abs(obs).max(initial=0) <= LARGEST_READING:
+    if obs.dtype == np.uint8 or is_surely_finite(obs):
         return ()
-    return tuple(np.argwhere(~(np.abs(obs) <= LARGEST_READING))[0].tolist())
+    return tuple(np.argwhere(~(np.abs(obs) <= LARGEST_READING))[:1].ravel().tolist())

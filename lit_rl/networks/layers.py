@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from lit_rl.accelerate.kernels import convolve, linear
+from lit_rl.accelerate.kernels import convolve, is_any_autocast_on, linear
 
 
 class Linear(nn.Linear):
@@ -18,9 +18,9 @@ class Head(nn.Linear):
         """The first outputs, or all."""
         weight, bias = self.weight, self.bias
         parts = (weight[:outputs], bias[:outputs]) if outputs else (weight, bias)
-        if not torch.is_autocast_enabled(kind := input.device.type):
+        if not is_any_autocast_on():
             return linear(input, *parts)
-        with torch.autocast(kind, enabled=False):
+        with torch.autocast(input.device.type, enabled=False):
             return linear(input.float(), *parts)
 
 

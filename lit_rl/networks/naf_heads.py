@@ -97,8 +97,9 @@ class Critic(_Network):
         middle = low.add_(reach)
         # |Lᵀ(a − μ)|² − |Lᵀ(middle − μ)|², as the product of their difference and their sum.
         shortfall = stretch(action - middle) * stretch((action + middle).sub(mu, alpha=2))
-        scatter = (diagonal * reach).square()
+        # What the noise costs goes by P's diagonal: the sums of squares of L's rows.
+        curvature = diagonal.square()
         if self.widths[2]:
-            rest = (below * reach.index_select(1, self.rows)).square()
-            scatter = scatter.index_add(1, self.columns, rest)
-        return value.squeeze(1).sub((shortfall - scatter).sum(1), alpha=0.5)
+            curvature = curvature.index_add(1, self.rows, below.square())
+        excess = shortfall.addcmul(curvature, reach.square(), value=-1)
+        return value.squeeze(1).sub(excess.sum(1), alpha=0.5)

@@ -35,10 +35,10 @@ class QNetwork(nn.Module):
 
     def head(self, features: Tensor) -> Tensor:
         out = self.last(self.hidden(features))
-        if self.combine is None:
+        if (combine := self.combine) is None:
             return out
         with torch.autocast(out.device.type, enabled=False):
-            return out @ self.combine
+            return out @ combine
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:

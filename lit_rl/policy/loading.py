@@ -15,10 +15,11 @@ from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.observations import LARGEST_READING, as_bytes, flatten, out_of_range
 from lit_rl.errors import UserError
-from lit_rl.policy.acting import are_finite, ask, finite
+from lit_rl.policy.acting import acting, are_finite, finite
 from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
 from lit_rl.users_code import import_for_run, modules_named
 
+CPU = torch.device("cpu")
 # Our own agents' policies, which load without the agents, and so without Lightning.
 KINDS = {
     "lit_rl.agents.dqn.DQN": GreedyPolicy,
@@ -66,7 +67,9 @@ class Policy:
 
     def act(self, batch: np.ndarray) -> np.ndarray:
         """Actions for a batch that is already in the policy's own form."""
-        actions = finite(ask(self.network.forward, torch.from_numpy(batch), self.device))
+        obs = torch.from_numpy(batch)
+        with acting(device := self.device):
+            actions = finite(self.network.forward(obs if device == CPU else obs.to(device)))
         return np.rint(actions).astype(np.int64) if self.interface.whole_actions else actions
 
     def _as_array(self, observation: Any) -> np.ndarray:

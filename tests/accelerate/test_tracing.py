@@ -2,6 +2,7 @@
 
 import math
 import random
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -212,9 +213,34 @@ def test_a_users_agent_is_traced_if_it_can_be_and_learns_the_same(both_ways, mak
     assert update.proven == is_traced, update.failure
 
 
+@pytest.mark.parametrize("how", ["a copy", "data", "data at each update"])
+def test_a_target_that_is_replaced_is_seen_at_once(both_ways, how):
+    class Sloppy(DQN):
+        def sync_target(self):
+            if how == "a copy":
+                self.target = deepcopy(self.q).requires_grad_(False)
+            for target, weight in zip(self.target.parameters(), self.q.parameters(), strict=True):
+                target.data = weight.data.clone()
+
+        def after_update(self):
+            if how == "data at each update":
+                self.sync_target()
+
+    assert both_ways(lambda: Sloppy("CartPole-v1", target_sync=47, **SHORT))
+
+
+def test_a_trace_has_no_call_that_does_nothing():
+    """Which calls autograd leaves behind changes from one release of torch to the next."""
+    agent = train(NAF("Pendulum-v1", **SHORT), 50)
+    with torch.profiler.profile() as profile:
+        agent.learner.learn(agent.storage.gather(np.arange(16)))
+    called = [event.name for event in profile.events() if not event.cpu_parent]
+    assert "aten::_fused_adam_" in called
+    assert not {"aten::alias", "aten::detach", "aten::relu", "aten::ones_like"} & set(called)
+
+
 def test_a_private_name_that_fails_leaves_the_eager_step(both_ways, monkeypatch):
-    monkeypatch.delattr(torch._C, "_InferenceMode")
-    monkeypatch.setattr(torch, "inference_mode", lambda on=True: torch.set_grad_enabled(not on))
+    monkeypatch.setattr("lit_rl.accelerate.traced.make_fx", None)
     assert both_ways(lambda: DQN("CartPole-v1", **SHORT)) == 0
 
 
