@@ -120,6 +120,7 @@ class Accelerator:
             else:
                 self._give_up(shortcut, "makes a new function, or another shape, for each call")
         if shortcut.quick and shortcut.in_doubt and not self._still_holds(shortcut):
+            assert shortcut.reads
             if self.compiles and shortcut.drops and shortcut.uses < FIRST_WAIT:
                 self._give_up(shortcut, f"reads {shortcut.reads.changed()}, which keeps changing")
             shortcut.drop()
