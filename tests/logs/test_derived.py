@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from lit_rl.callbacks.operator_data import interface_of
+from lit_rl.envs.interface import Interface
 from lit_rl.errors import UserError
 from lit_rl.logs import check_trainable, inspect_log
 from lit_rl.logs.spec.formula import Formula
+from lit_rl.policy.columns import check_columns
 from lit_rl.workflows.verdict import judge
 
 NAN = np.nan
@@ -122,6 +123,6 @@ def test_a_value_that_is_not_listed_stops_training(raw):
 def test_naf_and_the_verdict_refuse_discrete_actions_by_name(raw):
     log = raw(LEVERS, actions="{heater: {values: [0, 1]}}")
     with pytest.raises(UserError, match='"heater" is discrete, and NAF needs'):
-        interface_of(log)
+        check_columns(log, Interface((1,), action_low=[0], action_high=[1]), "NAF")
     with pytest.raises(UserError, match='"heater" is discrete, and the verdict needs'):
         judge(lambda states: states, log, [], None)
