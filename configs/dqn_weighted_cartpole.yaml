@@ -13,9 +13,10 @@ model:
     lr: 0.001
     lr_end: 0.00005
     lr_steps: 40000
-    gamma: 0.99
+    gamma: 0.995
     action_gap: 0.7  # one push changes the value so little that errors would drown it
-    n_step: 10
+    n_step: 20
+    replay_size: 10000  # a slow drift off the track is lost among the early falls
     batch_size: 64
     updates_per_step: 0.25
     target_sync: 400
