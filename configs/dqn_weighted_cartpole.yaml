@@ -26,7 +26,8 @@ model:
     correction: 0.5
 evaluation:
   every: 2000
-  episodes: 20
+  episodes: 50
 stop:
   steps: 60000
   mean_return: 495
+  confirm: true

@@ -36,7 +36,7 @@ def test_the_config_for_any_game_sees_the_whole_screen():
 
 def test_another_class_keeps_the_keys_that_it_shares():
     model = Settings(["--config", "dqn_weighted_cartpole", "--model", "DQN"]).model
-    assert (type(model).__name__, model.hparams.n_step) == ("DQN", 10)
+    assert (type(model).__name__, model.hparams.n_step) == ("DQN", 20)
 
 
 def test_a_run_ends_with_no_word_from_a_library():

@@ -200,5 +200,5 @@ def _quieten_lightning() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     threading.excepthook = _unless_tensorboards
     warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning")
+    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning|gymnasium")
     warnings.filterwarnings("ignore", message=".*`IterableDataset` has `__len__`")
