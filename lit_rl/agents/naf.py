@@ -19,6 +19,9 @@ from lit_rl.plugins import Plugin
 from lit_rl.policy.kinds import ContinuousPolicy
 from lit_rl.replay.batch import Batch
 
+# About half the deviation that each noise builds up to. More makes V gloomy, and the agent idle.
+SPREADS = {"gaussian": 0.5, "ou": 1.0}
+
 
 class NAF(ContinuousPolicy, OffPolicyAgent):
     """Q-learning for continuous actions: Q is a parabola in the action, with its top at μ(s).
@@ -58,6 +61,7 @@ class NAF(ContinuousPolicy, OffPolicyAgent):
         settings = self.hparams
         self.critic = Critic(self.sizes, len(self.low), settings.layer_norm, settings.encoder)
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        self._spread = SPREADS[settings.noise]
 
     def calibrate(self, examples: Batch) -> None:
         self.scaler.fit(examples.obs)
@@ -82,10 +86,10 @@ class NAF(ContinuousPolicy, OffPolicyAgent):
     # Descend the squared error
 
     def loss(self, batch: Batch) -> LossOutput:
-        """V is the value of acting with noise. The parabola's top lies above all that was tried,
-        and bootstrapping from it would compound that error by 1 / (1 − γ)."""
+        """V is Q's mean near μ. The parabola's top lies above all that was tried, and
+        bootstrapping from it would compound that error by 1 / (1 − γ)."""
         state, action = self.scaler(batch.obs), self.scaled(batch.action).clamp_(-1, 1)
-        q = self.critic.q(state, action, self.mu(state), self.hparams.noise_scale)
+        q = self.critic.q(state, action, self.mu(state), self.hparams.noise_scale * self._spread)
         target = self.td_target(batch)
         loss = F.mse_loss(q, target) if batch.weight is None else batch.mean((q - target).square())
         return LossOutput(loss, (q.detach() - target).abs(), {"loss/td": loss})
