@@ -1,5 +1,7 @@
 """Writes weak.npz: 150 Pendulum episodes of a fixed rule that pumps with little torque."""
 
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 
@@ -27,12 +29,12 @@ def episode(seed: int) -> list[tuple]:
     return steps
 
 
-if __name__ == "__main__":
+def write(path: str | Path) -> None:
     steps = [step for seed in range(150) for step in episode(seed)]
     obs, actions, rewards, after = map(np.float32, zip(*steps, strict=True))
     row = np.arange(len(steps))
     write_log(
-        "weak.npz",
+        path,
         episode=row // 200,
         observations=obs,
         actions=actions,
@@ -41,5 +43,9 @@ if __name__ == "__main__":
         truncated=row % 200 == 199,
         next_observations=after,
     )
+
+
+if __name__ == "__main__":
+    write("weak.npz")
     score = np.mean([sum(step[2] for step in episode(seed)) for seed in range(10_000, 10_100)])
     print(f"Wrote weak.npz. On the evaluation seeds the rule scores {score:.0f}.")

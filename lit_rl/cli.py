@@ -46,7 +46,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("fit", "Train: fit --config NAME [--key value ...]", add_help=False)
 
-    add = command("evaluate", "Play without exploration, or judge a policy on a log")
+    add = command("evaluate", "Play without exploration, or forecast from a log")
     opens_a_run(add)
     add("--episodes", type=int, help="how many to play (10)")
     add("--seed", type=int, help="the first reset seed (10000)")
@@ -54,6 +54,7 @@ def make_parser() -> argparse.ArgumentParser:
     writes(add, "--video", "film the first episode to this .mp4 or .gif")
     add("--log", dest="log_path", metavar="LOG", help=f"judge without a simulator, on {LOG}")
     add("--plot", help="with --log: where the plot goes (verdict.png in the run folder)")
+    add("--page", help="with --log: where the page goes (forecast.html in the run folder)")
 
     add = command("collect", "Write a log of a policy's good episodes")
     opens_a_run(add)
@@ -113,8 +114,8 @@ def run(command: str, options: dict[str, Any], rest: list[str], started: float) 
         if extra := options.keys() & {"episodes", "seed", "epsilon", "video"}:
             raise UserError(f"--{min(extra)} is for playing, and cannot be used with --log.")
         return workflow.evaluate_on_log(**options)
-    if "plot" in options:
-        raise UserError("--plot needs --log.")
+    if extra := options.keys() & {"plot", "page"}:
+        raise UserError(f"--{min(extra)} needs --log.")
     return getattr(workflow, command)(**options)
 
 

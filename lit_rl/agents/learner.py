@@ -1,6 +1,7 @@
 """One update: each loss that is due, its gradient and its optimizer's step, then the targets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -70,7 +71,11 @@ class Learner:
         due = [task for task in self.tasks if not updates % task.objective.every]
         tells = slots is not None and sampler.listens
         key = tells, *[task.name for task in due]
-        results = self.accelerator.run(key, partial(self._update, due, tells), batch[:-1])
+        work, stage = partial(self._update, due, tells), agent.stage
+        rate = stage.rate and stage.rate(updates)
+        with self._at_rate(rate) if rate is not None else nullcontext():
+            parts = batch[:-1]
+            results = self.accelerator.run(key, work, parts) if stage.traced else work(*parts)
         if slots is not None and (priorities := results.pop(PRIORITIES, None)) is not None:
             sampler.update(slots, priorities[len(priorities) - len(slots) :])
         agent.reporter.note(results)
@@ -81,6 +86,18 @@ class Learner:
             self.progress.increment_ready()  # `trainer.global_step`, as Lightning's optimizer would
             self.progress.increment_completed()
         vars(agent)["updates"] += 1  # Module.__setattr__ costs 1% of a small update
+
+    @contextmanager
+    def _at_rate(self, rate: float) -> Iterator[None]:
+        groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
+        own = [group["lr"] for group in groups]
+        for group in groups:
+            group["lr"] = rate
+        try:
+            yield
+        finally:
+            for group, usual in zip(groups, own, strict=True):
+                group["lr"] = usual
 
     def _update(self, due: list[Task], tells: bool, *parts: Any) -> dict[str, Tensor]:
         batch, results = Batch(*parts).to(self.device), dict[str, Tensor]()

@@ -59,7 +59,7 @@ class NAF(ContinuousPolicy, OffPolicyAgent):
     def build(self, interface: Interface) -> None:
         super().build(interface)
         settings = self.hparams
-        self.critic = Critic(self.sizes, len(self.low), settings.layer_norm, settings.encoder)
+        self.critic = Critic(self.sizes, len(self.middle), settings.layer_norm, settings.encoder)
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
         self._spread = SPREADS[settings.noise]
 
@@ -102,7 +102,7 @@ class NAF(ContinuousPolicy, OffPolicyAgent):
     # Move the targets softly
 
     def after_update(self) -> None:
-        if self.mu not in self.stage.frozen:
+        if self.mu not in self.stage.frozen and self.mu_target not in self.stage.frozen:
             follow(self.mu_target, self.mu, self.hparams.policy_tau)
         if self.critic not in self.stage.frozen:
             follow(self.critic_target, self.critic, self.hparams.tau)

@@ -20,4 +20,8 @@ class Stage:
     exploration: Callable[[int], float] | None = None  # ε or the noise, from the steps so far
     one_step: bool = False  # new transitions span one step, whatever `model.n_step` is
     offline: range | None = None  # which of the run's updates it makes, with no step between them
+    rate: Callable[[int], float | None] | None = (
+        None  # in place of its own, from the updates so far
+    )
+    traced: bool = True  # False if the loss depends on more than the weights and the batch
     pretrained: bool = False  # from now on there is no random warm-up

@@ -20,6 +20,10 @@ HELD_OUT_ROWS = 2000
 ONLINE = Stage(pretrained=True)
 
 
+def _rate(phase: Phase, start: int, length: int, updates: int) -> float | None:
+    return phase.rate((updates - start) / length)
+
+
 class Course:
     """Phases, each with its number of updates, and the part of the log that they learn from."""
 
@@ -41,6 +45,8 @@ class Course:
                 tuple(phase.frozen(self.pupil)),
                 self.log,
                 offline=range(end - length, end),
+                rate=partial(_rate, phase, end - length, length),
+                traced=phase.traced,
             ): phase
             for number, ((phase, length), end) in enumerate(zip(phases, ends, strict=True), 1)
         }
@@ -54,6 +60,8 @@ class Course:
         self._enter_stage()
 
     def _enter_stage(self) -> None:
+        if outcomes := [phase.outcome for phase in self.phases.values() if phase.outcome]:
+            self.agent.history = self.agent.history | {"rehearsal": outcomes[-1]}
         due = (stage for stage in self.phases if self.agent.updates in (stage.offline or ()))
         self.agent.enter(next(due, ONLINE))
 
@@ -68,7 +76,7 @@ class Course:
 
     def _log(self, stage: Stage) -> None:
         curves, pupil = self.agent.reporter.take_means(), self.pupil
-        if self.held_out and stage.loss:
+        if self.held_out and stage.loss and stage.traced:
             with acting(self.agent.device):
                 batch = self.held_out.to(self.agent.device)
                 output = LossOutput.of(stage.loss(batch))

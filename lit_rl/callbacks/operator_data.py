@@ -1,21 +1,24 @@
 """Fitting an operator's log to an agent, or saying why it does not fit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.callbacks.phases import Phase
 from lit_rl.envs.interface import MAX_CHOICES, Interface
 from lit_rl.envs.vector import Outcome
 from lit_rl.errors import UserError
 from lit_rl.experience.sources import Logged
 from lit_rl.logs import OperatorLog
-from lit_rl.policy.columns import check_columns
-from lit_rl.policy.kinds import GreedyPolicy
+from lit_rl.policy.columns import as_seen_by, check_columns
+from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
 from lit_rl.replay.samplers import Sampler
 from lit_rl.replay.storage import Storage
 
 ROUNDING = 1e-4  # of an action's range
+WRAPPER = "lit_rl.policy.memory.AsInTheLog"
 
 
 def fit_interface(log: OperatorLog, live: Interface | None, agent: OffPolicyAgent) -> Interface:
@@ -25,7 +28,47 @@ def fit_interface(log: OperatorLog, live: Interface | None, agent: OffPolicyAgen
     if not interface.choices:
         _check_limits(log, interface, owner)
     names = {"observation_names": log.observation_names, "action_names": log.action_names}
-    return replace(interface, **names)  # type: ignore[arg-type]
+    rules = {} if interface.choices else log.task.rules
+    return replace(interface, rules=rules, **names)  # type: ignore[arg-type]
+
+
+def with_past(
+    log: OperatorLog, agent: OffPolicyAgent, phases: list[Phase], known: Interface | None
+) -> OperatorLog:
+    """With the past that a saved policy has, or else that the phases and the levers' rules need."""
+    if log.task.lever_memory and not isinstance(agent, ContinuousPolicy):
+        raise UserError(
+            f"{log.source} sets `max_step:` or `min_hold:`, which {type(agent).__name__} would not "
+            "keep to. Use NAF, which also takes levers with `values:`."
+        )
+    past = log.past.at_least(0, log.task.lever_memory)
+    if known:
+        log = as_seen_by(known, log)
+        if log.past.earlier_levers < past.earlier_levers:
+            raise UserError(
+                f"The rules in {log.source} need more of the levers' past than the saved policy "
+                "has. Train a new one."
+            )
+        return log
+    for phase in phases:
+        past = past.at_least(*phase.past_wanted())
+    log = log.with_past(*past.depths)
+    log.require_memory(arrays=4)
+    return log
+
+
+def wrapper_for(log: OperatorLog, agent: OffPolicyAgent) -> dict[str, Any] | None:
+    """What makes an environment that gives the spec's observations fit the policy."""
+    is_as_read = log.past.depths == (log.rows.history - 1, 0)
+    if not isinstance(agent, ContinuousPolicy) or (is_as_read and not log.task.rules):
+        return None
+    settings = {
+        "names": log.observation_names,
+        "levers": {name: list(pair) for name, pair in (log.rows.limits or {}).items()},
+        "rules": log.task.rules,
+        "rest": np.quantile(log.actions[log.breaks], 0.5, axis=0, method="lower").tolist(),
+    }
+    return {"class_path": WRAPPER, "init_args": settings}
 
 
 def _interface_of(log: OperatorLog, discrete: bool) -> Interface:

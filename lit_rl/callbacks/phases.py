@@ -1,11 +1,16 @@
-"""What is done with an operator's log before going online, and the paper's methods made of it."""
+"""What is done with an operator's log before going online."""
 
-from typing import Protocol
+import math
+from typing import Any, Protocol
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.losses import LossOutput
+from lit_rl.envs.interface import Interface
 from lit_rl.errors import require, require_not_negative
+from lit_rl.logs import OperatorLog
 from lit_rl.replay.batch import Batch
 
 FULL_VARIETY = 0.1  # of half an action's range
@@ -14,6 +19,9 @@ SHARPNESS = 3.0  # of the weights online, once noise shows what an action change
 
 class Pupil(Protocol):
     """What an agent gives, to be pretrained."""
+
+    @property
+    def interface(self) -> Interface: ...
 
     @property
     def policy_and_value(self) -> tuple[nn.Module, nn.Module]:
@@ -44,10 +52,27 @@ class Phase:
     needs_rewards = True
     goes_online = False  # as the last phase, its loss goes on, with the log and the safeguard
     on_policy = False  # and then learns from single, recent steps only
+    share = 1.0  # of `pretrain.updates`
+    traced = True  # its loss depends on nothing but the weights and the batch
+    outcome: dict[str, Any] | None = None  # what it decided, to be kept with the policy
 
     def __init__(self, updates: int | None = None) -> None:
         require_not_negative("pretrain.phases", updates=updates)
         self.updates = updates
+
+    def meet(self, agent: Pupil, log: OperatorLog) -> None:
+        """Called before the agent has its networks."""
+
+    def past_wanted(self) -> tuple[int, int]:
+        """How many earlier readings, and earlier positions of the levers, a state should hold."""
+        return 0, 0
+
+    def length(self, usual: int) -> int:
+        return math.ceil(usual * self.share) if self.updates is None else self.updates
+
+    def rate(self, progress: float) -> float | None:
+        """A learning rate in place of the agent's, as it goes from 0 to 1."""
+        return None
 
     def frozen(self, agent: Pupil) -> list[nn.Module]:
         """Heads that must not move, nor their targets."""
@@ -64,13 +89,24 @@ class Clone(Phase):
     """Fit the policy alone to the logged actions."""
 
     needs_rewards = False
+    resting: frozenset[str] = frozenset()
+
+    def meet(self, agent: Pupil, log: OperatorLog) -> None:
+        moving = (np.diff(log.actions, axis=0) != 0).sum(0) > len(log) / 2
+        self.resting = frozenset(np.array(log.action_names)[~moving].tolist())
 
     def frozen(self, agent: Pupil) -> list[nn.Module]:
         policy, value = agent.policy_and_value
         return [] if value is policy else [value]
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
-        loss = agent.action_error(agent.perceive(batch.obs), batch.action).mean()
+        obs, past = batch.obs, agent.interface.past
+        if past.earlier_levers:
+            # Shown where a lever stood that is seldom moved, it would learn never to move it.
+            hidden = [name in self.resting for name in past.levers] * past.earlier_levers
+            hidden = [False] * past.levers_start + hidden
+            obs = obs.roll(1, 0).where(torch.tensor(hidden, device=obs.device), obs)
+        loss = agent.action_error(agent.perceive(obs), batch.action).mean()
         return LossOutput(loss, None, {"loss/clone": loss})
 
     def finish(self, agent: Pupil) -> None:
@@ -103,6 +139,14 @@ class Improve(Phase):
 
     goes_online = True
     on_policy = True  # old actions would hold μ where it was, and later noise blurs their merit
+
+    def __init__(self, updates: int | None = None, freeze_policy: bool = False) -> None:
+        """With `freeze_policy`, μ learns only once it is online."""
+        super().__init__(updates)
+        self.freeze_policy = freeze_policy
+
+    def frozen(self, agent: Pupil) -> list[nn.Module]:
+        return list(agent.policy_and_value[: self.freeze_policy])
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
         seen, target = agent.perceive(batch.obs), agent.td_target(batch)
@@ -139,19 +183,3 @@ class AnchoredQ(Phase):
         error = agent.action_error(agent.perceive(batch.obs), batch.action)
         clone = (error if batch.logged is None else error * batch.logged).mean()
         return agent.loss(batch) + LossOutput(self.anchor * clone, None, {"loss/clone": clone})
-
-
-METHODS: dict[str, tuple[Phase, ...]] = {
-    "none": (),
-    "A": (Clone(),),
-    "B": (OfflineQ(),),
-    "C": (Clone(), OfflineQ()),
-    "D": (Clone(), OfflineQ(freeze_policy=True)),
-    "E": (Clone(), Improve()),
-}
-
-
-def phases_of(method: str, agent: Pupil) -> list[Phase]:
-    policy, value = agent.policy_and_value
-    # A policy that is read off the values cannot be improved apart from them.
-    return [Clone(), AnchoredQ()] if method == "E" and policy is value else [*METHODS[method]]

@@ -13,7 +13,8 @@ from lit_rl.agents.starting import start_from
 from lit_rl.callbacks import operator_data
 from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.callbacks.course import Course
-from lit_rl.callbacks.phases import METHODS, Phase, Pupil, phases_of
+from lit_rl.callbacks.methods import METHODS, default_method, phases_of
+from lit_rl.callbacks.phases import Phase, Pupil
 from lit_rl.callbacks.safeguard import Caution, Safeguard
 from lit_rl.checkpoint import find_checkpoint, read_checkpoint
 from lit_rl.envs.interface import Interface
@@ -35,15 +36,15 @@ class Pretraining(BurstCallback):
     """Learns from an operator's log before the first step.
 
     Args:
-        method: none, A, B, C, D or E. Default with a log: E, or A if it has no rewards.
+        method: none, or A to F. Default with a log: F, or E for a DQN, or A if it has no rewards.
         log: A table, an .npz, a Minari dataset or a YAML spec.
         records: Use only the log's first transitions. A fifth of them is held out.
         updates: The length of each phase that does not give its own. Default: 6,000, or 0 for a
-            policy that `init_from` brings from the same log.
+            policy that `init_from` brings from the same log. F's rehearsal takes a twentieth.
         phases: Your own sequence of phases, in place of a method.
-        log_share: Method E: the log's share of each online batch, once it has settled in.
-        first_noise: Method E: the noise at the handover, which then grows to `model.noise_scale`.
-        settling_steps: Method E: how long both take, and how far back online replay reaches.
+        log_share: Methods E and F: the log's share of each online batch, once it has settled in.
+        first_noise: E and F: the noise at the handover, which then grows to `model.noise_scale`.
+        settling_steps: E and F: how long both take, and how far back online replay reaches.
     """
 
     turn = Turn.PRETRAINING
@@ -87,14 +88,26 @@ class Pretraining(BurstCallback):
         elif init_from:
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
-        log = self._read_log(agent)
+        saved = resumed or source
+        known = Interface(**saved["interface"]) if saved else None
+        wrapper = saved and saved["history"].get("wrapper")
+        if log := self._read_log(agent):
+            self._choose_phases(agent, log)
+            log = operator_data.with_past(log, agent, self.phases, known)
+            wrapper = operator_data.wrapper_for(log, agent)
+        if wrapper and agent.env.id:
+            others = [x for x in agent.env.wrappers if operator_data.WRAPPER not in str(x)]
+            agent.env.wrappers = [*others, wrapper]
 
         def adapt(interface: Interface | None) -> Interface:
             if log:
                 interface = operator_data.fit_interface(log, interface, agent)
             assert interface
+            if known and wrapper and not log:
+                names = "observation_names", "action_names", "rules"
+                interface = replace(interface, **{name: getattr(known, name) for name in names})
             # A run of format 1 took the pixels of an image inside a Dict for readings.
-            sees = not (saved := resumed or source) or saved["interface"].get("images")
+            sees = not known or known.images
             return interface if sees else replace(interface, images=[])
 
         agent.connect(adapt if log or agent.env.id else None)
@@ -106,6 +119,9 @@ class Pretraining(BurstCallback):
                 self.safeguard.past_operator = source["steps"] > 0
         if self.course:
             self._note_log(agent, self.course.train, resumed)
+            agent.history["wrapper"] = wrapper
+            if self.course.length:  # what an earlier rehearsal gained is about to be trained away
+                agent.history.pop("rehearsal", None)
         elif agent.envs:
             agent.history = {key: value for key, value in agent.history.items() if key != "log"}
 
@@ -133,7 +149,7 @@ class Pretraining(BurstCallback):
             raise UserError(
                 f"pretrain.method {self.method or '(phases)'} needs a log. Set pretrain.log."
             )
-        if missing := sorted(get_protocol_members(Pupil) - set(dir(agent))):
+        if missing := sorted(get_protocol_members(Pupil) - {"interface", *dir(agent)}):
             raise UserError(f"To be pretrained, {type(agent).__name__} needs {', '.join(missing)}.")
         log = read_log(self.log_path)
         check_trainable(log)
@@ -141,19 +157,25 @@ class Pretraining(BurstCallback):
             logger.warning("Warning: %s", problem)
         return log.head(self.records) if self.records else log
 
-    def _plan(self, agent: OffPolicyAgent, log: OperatorLog) -> None:
+    @property
+    def _usual(self) -> int:
+        return UPDATES if self.updates is None else self.updates
+
+    def _choose_phases(self, agent: OffPolicyAgent, log: OperatorLog) -> None:
         if not self.phases:
-            self.method = self.method or ("A" if log.rewards is None else "E")
-            self.phases = phases_of(self.method, cast(Pupil, agent))
-        usual = UPDATES if self.updates is None else self.updates
-        planned = [
-            (phase, usual if phase.updates is None else phase.updates) for phase in self.phases
-        ]
-        if log.rewards is None and any(phase.needs_rewards and length for phase, length in planned):
+            self.method = self.method or default_method(log, agent)
+            self.phases = phases_of(self.method, agent)
+        due = [phase for phase in self.phases if Phase.length(phase, self._usual)]
+        if log.rewards is None and any(phase.needs_rewards for phase in due):
             raise UserError(
                 f"{log.source} has no rewards, so only pretrain.method A can learn from it. "
                 "A spec can work out a reward from the columns."
             )
+        for phase in self.phases:
+            phase.meet(cast(Pupil, agent), log)
+
+    def _plan(self, agent: OffPolicyAgent, log: OperatorLog) -> None:
+        planned = [(phase, phase.length(self._usual)) for phase in self.phases]
         self._log, self._digest = log, log.digest()
         self.course = course = Course(agent, planned, log)
         if (last := self.phases[-1]).goes_online:

@@ -96,6 +96,7 @@ class Records(BurstCallback):
             "updates": agent.updates,
             "seconds": round(self.seconds, 3),
             "mean_return": agent.statistics.mean_return,
+            "rehearsal": agent.history.get("rehearsal"),
             "versions": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
             "hardware": {
                 "platform": platform.platform(),

@@ -61,7 +61,9 @@ class Safeguard(BurstCallback):
         self.log_returns = log_returns
         self.most_noise = cast(Pupil, agent).lasting_exploration
         self.least_noise = min(caution.first_noise, self.most_noise)
-        self.past_operator = False  # it has learned online, so the log would drag it back
+        self.past_operator = (
+            False  # it has learned online or in a model, so the log would drag it back
+        )
         self.since = 0  # the step at which it last set out
         self.level: float | None = None  # the return at the handover
         self.scores: list[float] = []  # of the latest episodes
@@ -94,6 +96,7 @@ class Safeguard(BurstCallback):
 
         So at first nearly all of a batch is the log or, once past the operator, μ is held still.
         """
+        self.past_operator |= self.agent.history.get("rehearsal", {}).get("improved", False)
         agent, phase, holds = self.agent, self.phase, self._holds_still()
         if agent.stage.offline or self._entered == (self.since, holds):
             return

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gymnasium import spaces
 
 from lit_rl.envs.observations import Layout, flatten, holds_bytes, is_image, layout_of
 from lit_rl.errors import UserError, require
+from lit_rl.past import Past
 
 MAX_CHOICES = 4096  # of MultiDiscrete and MultiBinary actions, each with a Q-value of its own
 LARGEST_LIMIT = 1e30  # float32's largest number is a common way to write "no limit"
@@ -31,6 +33,11 @@ class Interface:
     whole_actions: bool = False  # continuous for the agent, and rounded for the environment
     observation_names: list[str] = field(default_factory=list)  # known when a log names them
     action_names: list[str] = field(default_factory=list)
+    rules: dict[str, dict[str, Any]] = field(default_factory=dict)  # a spec's, by lever
+
+    @cached_property
+    def past(self) -> Past:
+        return Past.of(self.observation_names, self.action_names)
 
     @property
     def is_image(self) -> bool:

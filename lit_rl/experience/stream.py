@@ -118,7 +118,11 @@ class ExperienceStream(IterableDataset):
         while self.actor.updates in updates:
             yield self.source.draw(self.batch_size, self.steps)
             self.actor.after_offline_update(done := self.actor.updates - updates.start)
-            if not done % BURST_UPDATES or self._is_told_to_stop():
+            # A short stage is one whose updates are slow.
+            if (
+                not done % (BURST_UPDATES if len(updates) > 2 * BURST_UPDATES else 25)
+                or self._is_told_to_stop()
+            ):
                 return
 
     def _is_told_to_stop(self) -> bool:

@@ -10,6 +10,7 @@ MAX_SHEET_BYTES = 2**30  # an xlsx file, unpacked
 MAX_SPEC_BYTES = 2**16
 MAX_FORMULA_CHARACTERS = 1000
 MAX_HISTORY = 100
+MAX_HOLD = 200  # steps of `min_hold`, each of which a policy has to see
 
 
 def refuse_above(limit: int, amount: float, what: str, source: object) -> None:

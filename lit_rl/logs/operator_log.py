@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
 
@@ -17,8 +18,10 @@ from lit_rl.logs.recognition.fingerprint import (
     take_fingerprint,
 )
 from lit_rl.logs.recognition.landmarks import rows_passing, take_landmarks
-from lit_rl.logs.rows import Columns, Rows, as_float32
+from lit_rl.logs.rows import Columns, Rows, as_float32, latest
+from lit_rl.logs.task import Task
 from lit_rl.memory import require_memory
+from lit_rl.past import Past
 
 DIGEST_PREFIX = "v2-"  # up to 0.3.0 a digest had none, and covered less
 HELD_OUT_SHARE = 0.2
@@ -28,17 +31,21 @@ HELD_OUT_SHARES_ALLOWED = (0.1, 0.35)
 class OperatorLog:
     """Transitions in time order. Each row is stored once, and arrays are built on first use."""
 
-    def __init__(self, rows: Rows, index: np.ndarray) -> None:
-        self.rows = rows
+    def __init__(
+        self,
+        rows: Rows,
+        index: np.ndarray,
+        past: Past | None = None,
+        first: np.ndarray | None = None,
+    ) -> None:
+        self.rows, self.task = rows, rows.task or Task()
+        self.past = past or Past(tuple(rows.observations), tuple(rows.actions), rows.history - 1)
+        self._first = first  # for each transition, the first row of its unbroken stretch
         self.index = index  # the row at which each transition starts
         self.source = rows.source
         self.files = rows.files
         self.action_names = list(rows.actions)
-        self.observation_names = [
-            f"{name}[-{age}]" if age else name
-            for age in range(rows.history)
-            for name in rows.observations
-        ]
+        self.observation_names = self.past.names
         self.action_values = rows.action_values  # by name, for the actions that are discrete
         self.action_low: np.ndarray | None = None
         self.action_high: np.ndarray | None = None
@@ -56,7 +63,7 @@ class OperatorLog:
     @cached_property
     def observations(self) -> np.ndarray:
         self.require_memory()
-        return _gather(self.rows.observations, self.index, self.rows.history)
+        return self._states(self.index)
 
     @cached_property
     def actions(self) -> np.ndarray:
@@ -95,7 +102,7 @@ class OperatorLog:
         self.require_memory()
         rows = self.rows
         if rows.next_observations is None:
-            return _gather(rows.observations, self.index + ~self.terminated, rows.history)
+            return self._states(self.index + ~self.terminated)
         logged = _gather(rows.next_observations, self.index)
         return (
             logged
@@ -119,6 +126,30 @@ class OperatorLog:
         """Episodes are numbered from 0 in the whole log, and keep their number in a part of it."""
         return self.rows.episode[self.index].astype(np.int64)
 
+    @cached_property
+    def breaks(self) -> np.ndarray:
+        """True where a transition does not follow on from the one before it."""
+        return (np.diff(self.index, prepend=-2) != 1) | self.rows.starts[self.index]
+
+    def with_past(self, readings: int, levers: int) -> OperatorLog:
+        """States that also hold so many earlier readings, and earlier positions of the levers.
+
+        Before the start of an unbroken stretch, its first row is repeated.
+        """
+        past = replace(self.past, earlier_readings=readings, earlier_levers=levers)
+        if past == self.past:
+            return self
+        return OperatorLog(self.rows, self.index, past, self.index[latest(self.breaks)])
+
+    def _states(self, index: np.ndarray) -> np.ndarray:
+        rows, past = self.rows, self.past
+        earliest = None if self._first is None else self._first - (rows.history - 1)
+        readings = _gather(rows.observations, index, past.earlier_readings + 1, earliest)
+        if not past.earlier_levers:
+            return readings
+        levers = _gather(rows.actions, index - 1, past.earlier_levers, self._first)
+        return np.hstack([readings, levers])
+
     def require_memory(self, arrays: int = 1) -> None:
         width, history = len(self.observation_names), self.rows.history
         require_memory(
@@ -128,10 +159,11 @@ class OperatorLog:
         )
 
     def require_continuous(self, who: str) -> None:
-        for name in self.action_values:
+        """A spec's `values` are settings along a lever, to which an action can be rounded."""
+        for name in () if self.rows.task else self.action_values:
             raise UserError(
                 f'{self.source}: the action "{name}" is discrete, and {who} needs continuous ones. '
-                "If it can take the values between, give it a range in a spec."
+                "Use a DQN."
             )
 
     def episode_returns(self) -> np.ndarray:
@@ -143,7 +175,8 @@ class OperatorLog:
         return totals[np.unique(self.episode)]
 
     def select(self, which: np.ndarray | slice) -> OperatorLog:
-        return OperatorLog(self.rows, self.index[which])
+        first = None if self._first is None else self._first[which]
+        return OperatorLog(self.rows, self.index[which], self.past, first)
 
     def head(self, records: int) -> OperatorLog:
         if not 0 < records <= len(self):
@@ -183,6 +216,8 @@ class OperatorLog:
         rows = self.rows
         names = self.observation_names, self.action_names, rows.limits, len(self)
         digest = hashlib.sha256(repr((*names, *self.action_values.items())).encode())
+        for stated in filter(None, (self.task.limits, self.task.rules)):
+            digest.update(repr(stated).encode())
         digest.update(self.episode_returns().data)
         digest.update(np.r_[self.episode, self.index - self.index[:1]].data)
         for start in range(0, len(self), 2**12):  # by parts, so that no large array is kept
@@ -218,11 +253,15 @@ class OperatorLog:
         return self.select(~seen[self.index])
 
 
-def _gather(columns: Columns, index: np.ndarray, history: int = 1) -> np.ndarray:
+def _gather(
+    columns: Columns, index: np.ndarray, history: int = 1, earliest: np.ndarray | None = None
+) -> np.ndarray:
     gathered = np.empty((len(index), history, len(columns)), np.float32)
     for start in range(0, len(index), 2**14):  # by blocks, which stay in the processor's cache
         block = slice(start, start + 2**14)
         by_age = index[block, None] - np.arange(history)
+        if earliest is not None:
+            by_age = np.maximum(by_age, earliest[block, None])
         for i, values in enumerate(columns.values()):
             gathered[block, :, i] = values[by_age]
     return gathered.reshape(len(index), history * len(columns))

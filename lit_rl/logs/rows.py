@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from lit_rl.logs.task import Task
+
 Columns = dict[str, np.ndarray]
 Limits = dict[str, tuple[float, float]]
 
@@ -34,6 +36,7 @@ class Rows:
         None  # as stored digests had them
     )
     history: int = 1
+    task: Task | None = None  # only a spec has one
     repeated: int = 0  # rows that resampling added
     removed: Counter[str] = field(default_factory=Counter)  # rows the reader left out, by reason
     warnings: list[str] = field(default_factory=list)

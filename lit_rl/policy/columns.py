@@ -7,6 +7,13 @@ from lit_rl.errors import UserError
 from lit_rl.logs import OperatorLog
 
 
+def as_seen_by(interface: Interface, log: OperatorLog) -> OperatorLog:
+    """The log, with as much of the past in its states as the policy has."""
+    if not log.rows.task:
+        return log
+    return log.with_past(*log.past.at_least(*interface.past.depths).depths)
+
+
 def check_columns(log: OperatorLog, interface: Interface, owner: str) -> None:
     if not interface.choices:
         log.require_continuous(owner)

@@ -18,6 +18,7 @@ from lit_rl.networks.encoders import (
 from lit_rl.networks.naf_heads import Actor
 from lit_rl.networks.q_network import QNetwork
 from lit_rl.networks.scaler import VectorScaler
+from lit_rl.policy.rules import Rules
 
 
 class GreedyPolicy(nn.Module):
@@ -62,13 +63,11 @@ class GreedyPolicy(nn.Module):
 
 
 class ContinuousPolicy(nn.Module):
-    """μ(s), or its moving average, cut to the levers' limits."""
+    """μ(s), or its moving average, held to the levers' limits and rules."""
 
     hparams: Any
     middle: Tensor
     half_range: Tensor
-    low: Tensor
-    high: Tensor
 
     def build(self, interface: Interface) -> None:
         name, settings = type(self).__name__, self.hparams
@@ -87,13 +86,15 @@ class ContinuousPolicy(nn.Module):
         self.mu_target = deepcopy(self.mu).requires_grad_(False)
         self.register_buffer("middle", (high + low) / 2)
         self.register_buffer("half_range", torch.where(high > low, (high - low) / 2, 1.0))
-        self.register_buffer("low", low, persistent=False)
-        self.register_buffer("high", high, persistent=False)
+        self.rules = Rules(interface.past, interface.rules, low, high)
 
     def forward(self, obs: Tensor) -> Tensor:
         mu = self.mu_target if self.hparams["average_policy"] else self.mu
-        action = torch.addcmul(self.middle, self.half_range, mu(self.scaler(obs)))
-        return action.clamp(self.low, self.high)
+        return self.allowed(mu(self.scaler(obs)), obs)
+
+    def allowed(self, mu: Tensor, obs: Tensor) -> Tensor:
+        """The action, in the levers' own units, for this value of μ."""
+        return self.rules.forward(torch.addcmul(self.middle, self.half_range, mu), obs)
 
     def scaled(self, action: Tensor) -> Tensor:
         """In μ's units, where the limits are ±1."""

@@ -15,11 +15,14 @@ from lit_rl.envs.config import EnvConfig
 from lit_rl.envs.interface import Interface
 from lit_rl.envs.observations import LARGEST_READING, as_bytes, flatten, out_of_range
 from lit_rl.errors import UserError
+from lit_rl.past import Past
 from lit_rl.policy.acting import acting, are_finite, finite
 from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
+from lit_rl.policy.memory import first_state, next_state
 from lit_rl.users_code import import_for_run, modules_named
 
 CPU = torch.device("cpu")
+KEEPS_PAST = " It needs the past too: give policy.step each step's named readings and levers."
 # Our own agents' policies, which load without the agents, and so without Lightning.
 KINDS = {
     "lit_rl.agents.dqn.DQN": GreedyPolicy,
@@ -49,12 +52,46 @@ class Policy:
         self.action_names = interface.action_names or [
             f"action_{i}" for i in range(math.prod(interface.action_shape))
         ]
+        self.past = Past.of(self.observation_names, self.action_names)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the past that `step` has kept."""
+        self._state: torch.Tensor | None = None
+
+    def step(self, readings: Mapping[str, Any]) -> dict[str, Any]:
+        """The levers for one step's named readings, or for arrays of them, one for each machine.
+
+        A policy that needs its levers' past also reads where each stands, under its name.
+        """
+        past = self.past
+        if not (isinstance(readings, Mapping) and past.readings):
+            raise UserError("policy.step takes a mapping from the readings' names to numbers.")
+        now = torch.from_numpy(_named(readings, past.readings))
+        levers = torch.from_numpy(_named(readings, past.levers)) if past.earlier_levers else now
+        if self._state is None:
+            state = first_state(past, now, levers)
+        elif self._state.shape[:-1] == now.shape[:-1]:
+            state = next_state(past, self._state, levers, now)
+        else:
+            raise UserError("The number of machines has changed. Call policy.reset() first.")
+        actions = (
+            self(dict(zip(past.names, state.numpy().T, strict=True)))
+            if self.interface.layout
+            else self(state.numpy())
+        )
+        self._state = state  # only now, so that a reading which is refused leaves no trace
+        by_lever = actions.reshape(*now.shape[:-1], -1).T
+        return dict(zip(past.levers, by_lever if now.ndim > 1 else by_lever.tolist(), strict=True))
 
     def __call__(self, observation: Any) -> np.ndarray:
         obs, shape = self._as_array(observation), self.interface.observation_shape
         single = obs.shape == shape
         if not single and obs.shape[1:] != shape:
-            raise UserError(f"The observation has shape {obs.shape}; this policy takes {shape}.")
+            raise UserError(
+                f"The observation has shape {obs.shape}; this policy takes {shape}."
+                + KEEPS_PAST * any(self.past.depths)
+            )
         batch = obs[None] if single else obs
         if where := out_of_range(batch):
             name = "A pixel" if self.interface.is_image else repr(self.observation_names[where[1]])
@@ -78,8 +115,7 @@ class Policy:
             if isinstance(observation, Mapping) and (
                 not layout or self.observation_names[0] in observation
             ):
-                columns = [_reading(observation, name) for name in self.observation_names]
-                return np.stack(columns, -1)
+                return _named(observation, self.observation_names)
             if layout:
                 return flatten(layout, observation)
             if self.interface.observation_dtype == "uint8":
@@ -89,9 +125,16 @@ class Policy:
             raise UserError(f"The observation has no reading named {error}.") from None
 
 
+def _named(readings: Mapping[str, Any], names: Iterable[str]) -> np.ndarray:
+    return np.stack([_reading(readings, name) for name in names], -1)
+
+
 def _reading(readings: Mapping[str, Any], name: str) -> np.ndarray:
     try:
         return np.asarray(readings[name], np.float32)
+    except KeyError:
+        hint = KEEPS_PAST * name.endswith("[-1]")
+        raise UserError(f"The observation has no reading named {name!r}.{hint}") from None
     except TypeError, ValueError:
         raise UserError(f"{name!r} is {readings[name]!r}, which is not a number.") from None
 

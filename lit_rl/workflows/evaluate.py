@@ -16,7 +16,7 @@ from lit_rl.envs.config import EnvConfig
 from lit_rl.errors import UserError, require
 from lit_rl.experience.rollouts import FIRST_SEED, play
 from lit_rl.files import OUR_PICTURE, check_output, is_signed, replacing
-from lit_rl.policy.columns import check_columns
+from lit_rl.policy.columns import as_seen_by, check_columns
 from lit_rl.policy.loading import Policy, load_policy
 from lit_rl.users_code import import_for_run, modules_named
 from lit_rl.workflows.hardware import tune_process
@@ -116,23 +116,31 @@ def evaluate_on_log(
     run: str,
     log_path: str,
     plot: str | None = None,
+    page: str | None = None,
     overwrite: bool = False,
     allow: Sequence[str] = (),
 ) -> Any:
     from lit_rl.logs import read_log
-    from lit_rl.workflows.verdict import judge
+    from lit_rl.workflows.verdicts.page import SIGNATURE
+    from lit_rl.workflows.verdicts.verdict import judge
 
-    policy, log = load_policy(run, allow), read_log(log_path)
-    if policy.interface.choices:
-        raise UserError("--log judges continuous actions, and this policy's are discrete.")
+    policy = load_policy(run, allow)
+    log = as_seen_by(policy.interface, read_log(log_path))
     check_columns(log, policy.interface, run)
-    path = Path(plot) if plot else _own_plot(Path(run) if Path(run).is_dir() else Path(run).parent)
-    check_output(path, overwrite or not plot, [find_checkpoint(run), *log.files])
-    require(path.suffix.lower() == ".png", "--plot", plot, "a .png file")
-    return judge(policy.act, log, policy.history.get("fingerprints", []), path)
+    folder = Path(run) if Path(run).is_dir() else Path(run).parent
+    paths = []
+    for option, named, own, signature in (
+        ("--plot", plot, folder / "verdict.png", OUR_PICTURE),
+        ("--page", page, folder / "forecast.html", SIGNATURE),
+    ):
+        paths.append(path := Path(named) if named else _own_name(own, signature))
+        check_output(path, overwrite or not named, [find_checkpoint(run), *log.files])
+        require(path.suffix.lower() == own.suffix, option, named, f"a {own.suffix} file")
+    tune_process(policy.network)
+    return judge(policy, log, *paths)
 
 
-def _own_plot(folder: Path) -> Path:
-    """verdict.png, unless a picture of someone else's has that name."""
-    paths = (folder / f"verdict{f'-{n}' * (n > 1)}.png" for n in count(1))
-    return next(path for path in paths if not path.exists() or is_signed(path, OUR_PICTURE))
+def _own_name(usual: Path, signature: bytes) -> Path:
+    """With a number, if someone else's file has that name."""
+    paths = (usual.with_stem(usual.stem + f"-{n}" * (n > 1)) for n in count(1))
+    return next(path for path in paths if not path.exists() or is_signed(path, signature))

@@ -70,6 +70,11 @@ class Fitted:
         # As they can be typed here, where the environment may not have been activated.
         command = os.environ.get("LIT_RL_COMMAND") or _typed("lit-rl")
         tensorboard = _typed("tensorboard")
+        if rehearsal := summary["rehearsal"]:
+            kept = "improved on the clone" if rehearsal["improved"] else "kept the clone"
+            result = "\n".join(
+                [result, f"Method F {kept}. {rehearsal['reason']}", *rehearsal["tests"]]
+            )
         lines = [result, f"Run folder: {self.folder}", "Next:"]
         lines += [f"  {command} fit --ckpt_path {run}"] * bool(self.signal)
         lines += [f"  {command} evaluate {run}{judge}", f"  {tensorboard} --logdir {run}"]

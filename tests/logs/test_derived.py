@@ -8,7 +8,7 @@ from lit_rl.errors import UserError
 from lit_rl.logs import check_trainable, inspect_log
 from lit_rl.logs.spec.formula import Formula
 from lit_rl.policy.columns import check_columns
-from lit_rl.workflows.verdict import judge
+from lit_rl.workflows.verdicts.imitation import judge
 
 NAN = np.nan
 METER = "temp,meter,heater\n" + "".join(f"{i},{123456789 + i * i},5\n" for i in range(5))

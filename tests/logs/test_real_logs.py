@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lit_rl.logs import inspect_log, read_log
-from lit_rl.workflows.verdict import BETTER, judge
+from lit_rl.workflows.verdicts.imitation import BETTER, judge
 
 LOGS = Path(__file__).parents[3] / "shared/logs"
 pytestmark = pytest.mark.skipif(not LOGS.is_dir(), reason=f"needs {LOGS}")

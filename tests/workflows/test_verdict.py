@@ -5,7 +5,7 @@ import pytest
 
 from lit_rl.errors import UserError
 from lit_rl.logs import read_log
-from lit_rl.workflows.verdict import BETTER, CANNOT_TELL, WORSE, judge
+from lit_rl.workflows.verdicts.imitation import BETTER, CANNOT_TELL, WORSE, judge
 
 STATES = np.random.default_rng(0).uniform(-1, 1, (1001, 3)).round(4)
 

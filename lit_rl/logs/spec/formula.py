@@ -106,21 +106,32 @@ class Formula:
     def evaluate(self, columns: Columns, starts: np.ndarray) -> np.ndarray:
         """In float64. NaN where a value that it needs is missing, or lies in another episode."""
 
-        def value_of(name: ast.Name) -> np.ndarray:
-            return _finite(columns[name.id].astype(float, copy=False))
+        def column(name: str) -> np.ndarray:
+            return _finite(columns[name].astype(float, copy=False))
 
         over_rows = {
             name: partial(getattr(_Episodes, name), _Episodes(starts)) for name in OVER_ROWS
         }
-        evaluator = SimpleEval(OPERATORS, FUNCTIONS | over_rows)
+        with np.errstate(all="ignore"):
+            result = self.work_out(OPERATORS, FUNCTIONS | over_rows, column, float)
+            return _finite(np.broadcast_to(result, len(starts)))
+
+    def work_out[T](
+        self,
+        operators: dict[type, Callable],
+        functions: dict[str, Callable],
+        column: Callable[[str], T],
+        number: Callable[[float], T],
+    ) -> T:
+        """In any kind of array."""
+        evaluator = SimpleEval(operators, functions)
         evaluate = partial(evaluator.eval, "formula")
         evaluator.nodes |= {
-            ast.Name: value_of,
-            ast.Constant: lambda node: 0.0 if isinstance(node.value, str) else float(node.value),
-            ast.BoolOp: lambda node: reduce(OPERATORS[type(node.op)], map(evaluate, node.values)),
+            ast.Name: lambda node: column(node.id),
+            ast.Constant: lambda node: number(0 if isinstance(node.value, str) else node.value),
+            ast.BoolOp: lambda node: reduce(operators[type(node.op)], map(evaluate, node.values)),
         }
-        with np.errstate(all="ignore"):
-            return _finite(np.broadcast_to(evaluate(self.tree.body), len(starts)))
+        return evaluate(self.tree.body)
 
 
 class _Episodes:

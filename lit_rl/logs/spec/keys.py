@@ -4,7 +4,8 @@ import difflib
 import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from lit_rl.logs.tables.text import find_encoding
 from lit_rl.logs.tables.times import SECONDS, Duration
 
 LARGEST_LIMIT = 1e38  # so that the range between two limits fits in float32
+NOTHING = ("", "~", "null")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Lever:
     limits: tuple[float, float]
     values: list[float] | None = None  # None: any between the limits
     words: dict[str, float] = field(default_factory=dict)  # values that are written as words
+    max_step: float | None = None
+    min_hold: Duration | None = None
+    move_cost: float | None = None
 
 
 class _Loader(yaml.BaseLoader):
@@ -68,7 +73,7 @@ def read_keys(path: Path) -> dict[str, Any]:
             raise UserError(f"{path}: a spec has no key `{written}:`. {hint}")
         parse, example = KEYS[key]
         try:
-            if isinstance(value, str) and value.lower() in ("", "~", "null"):
+            if isinstance(value, str) and value.lower() in NOTHING:
                 raise ValueError("is blank; give it a value, or take the line out")
             given[key] = parse(value)
         except (ValueError, TypeError, LookupError) as error:
@@ -112,10 +117,48 @@ def _range(name: str, pair: Any) -> tuple[float, float]:
     return low, high
 
 
+def _limits(name: str, pair: Any) -> tuple[float, float]:
+    """As a range, but either end may be left open."""
+    if not isinstance(pair, list) or len(pair) != 2:
+        raise TypeError(f'needs two numbers for "{name}", or one and null')
+    low, high = (
+        end if str(given).lower() in NOTHING else float(_text(given))
+        for given, end in zip(pair, (-math.inf, math.inf), strict=True)
+    )
+    if not low < high:
+        raise ValueError(f'needs numbers for "{name}", the lower one first')
+    return low, high
+
+
 def _lever(name: str, value: Any) -> Lever:
     if not isinstance(value, dict):
         return Lever(_range(name, value))
-    match [(name_key(key), given) for key, given in value.items()]:
+    given = {name_key(key): each for key, each in value.items()}
+    rules: dict[str, Any] = {}
+    for key in ("max_step", "move_cost", "min_hold"):
+        if (written := given.pop(name_key(key), None)) is not None:
+            try:
+                rules[key] = _duration(written) if key == "min_hold" else _amount(written, key)
+            except (ValueError, TypeError) as error:
+                raise ValueError(f'{error}, as the `{key}:` of "{name}"') from error
+    lever = replace(_settings(name, given), **rules)
+    gaps = [high - low for low, high in pairwise(sorted(lever.values or ()))]
+    if max(gaps, default=0) > (lever.max_step or math.inf) * (1 + 1e-9):
+        raise ValueError(
+            f'has a `max_step:` too small to get from one value of "{name}" to the next'
+        )
+    return lever
+
+
+def _amount(value: Any, key: str) -> float:
+    amount, may_be_zero = as_number(_text(value)), key == "move_cost"
+    if amount is None or not (0 < amount < LARGEST_LIMIT or (may_be_zero and not amount)):
+        raise ValueError(f'needs a number above zero, not "{value}"')
+    return amount
+
+
+def _settings(name: str, given: dict[str, Any]) -> Lever:
+    match list(given.items()):
         case [("range", pair)]:
             return Lever(_range(name, pair))
         case [("values", list(listed))]:
@@ -128,7 +171,10 @@ def _lever(name: str, value: Any) -> Lever:
                 raise ValueError(f'needs two or more different values for "{name}"')
             named = {} if numbers == values else dict(zip(words, numbers, strict=True))
             return Lever((min(numbers), max(numbers)), numbers, named)
-    raise TypeError(f'needs either `range:` or a list of `values:` for "{name}", and no more')
+    raise TypeError(
+        f'needs either `range:` or a list of `values:` for "{name}", and besides that only '
+        "`max_step:`, `min_hold:` and `move_cost:`"
+    )
 
 
 def _quality(value: Any) -> str | dict[str, str]:
@@ -196,6 +242,7 @@ KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
         "{heater: [0, 100], fan: {values: [0, 1]}}",
     ),
     "reward": (_text, "-abs(bean_temp - 200)"),
+    "limits": (_by_column(_limits, "a lowest and a highest value"), "{air_temp: [null, 260]}"),
     "derived": (_by_column(lambda _, text: _text(text), "a formula"), "{flow: diff(meter)}"),
     "only": (_text, "speed > 0"),
     "time": (lambda value: _texts(value) if isinstance(value, list) else _text(value), "seconds"),

@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Container
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -47,12 +48,13 @@ class Spec:
     gap: Duration | None = None
     period: Duration | None = None
     history: int = 1
+    limits: Limits = field(default_factory=dict)
 
-    def sources_of(self, names: list[str]) -> set[str]:
-        """The columns that these are, or are derived from."""
+    def sources_of(self, names: list[str], kept: Container[str] = ()) -> set[str]:
+        """The columns that these are, or are derived from. Those `kept` count as sources."""
         sources = set(names)
         for name, formula in reversed(self.derived.items()):
-            if name in sources:
+            if name in sources and name not in kept:
                 sources = sources - {name} | set(formula.columns)
         return sources
 
@@ -65,6 +67,7 @@ def read_spec(path: Path) -> Spec:
         _spread_lists(given, ParquetSheet(given["files"][0]).lists)
     layout = Layout(**{key: given.pop(key) for key in Layout.__dataclass_fields__ if key in given})
     names = _Names(path, given)
+    given["limits"] = {names.limited(x): pair for x, pair in given.get("limits", {}).items()}
     missing = given.pop("missing", {})
     for name, marks in (
         dict.fromkeys(names.numbers, missing) if isinstance(missing, list) else missing
@@ -83,7 +86,7 @@ class _Names:
     """Sorts the names in a spec into those that are read and those that are worked out."""
 
     def __init__(self, path: Path, given: dict[str, Any]) -> None:
-        self.path, self.spelling = path, dict[str, str]()
+        self.path, self.spelling, self.levers = path, dict[str, str](), given["actions"]
         roles = self.roles = [*given["observations"], *given["actions"]]
         for name in roles:
             if name_key(name) in self.spelling:
@@ -109,6 +112,16 @@ class _Names:
 
     def spell(self, name: str) -> str:
         return self.spelling.setdefault(name_key(name), name)
+
+    def limited(self, name: str) -> str:
+        if (name := self.spell(name)) in self.levers:
+            raise UserError(
+                f'{self.path}: `limits:` is for readings, and "{name}" is a lever. Narrow its '
+                "range in `actions:`."
+            )
+        if name not in self.derived:
+            self.numbers.setdefault(name, Column())
+        return name
 
     def in_use(self, key: str, name: str, also: str | None = None) -> str:
         if (name := self.spell(name)) not in (*self.numbers, also):
@@ -155,6 +168,8 @@ class _Names:
 
 def _check_together(path: Path, given: dict[str, Any]) -> None:
     needed = [(key, "A spec") for key in ("files", "observations", "actions")]
+    if any(lever.move_cost for lever in given.get("actions", {}).values()):
+        needed.append(("reward", "`move_cost:`"))
     for key, asker in needed + [(NEEDS[x], f"`{x}:`") for x in NEEDS if x in given]:
         if not given.get(key):
             raise UserError(
@@ -179,7 +194,7 @@ def _check_together(path: Path, given: dict[str, Any]) -> None:
 def _spread_lists(given: dict[str, Any], lists: dict[str, list[str]]) -> None:
     """The name of a list column stands for all its elements."""
     elements = {name_key(name): names for name, names in lists.items()}
-    for key in ("observations", "actions", "hold", "missing", "valid", "quality"):
+    for key in ("observations", "actions", "hold", "missing", "valid", "quality", "limits"):
         if isinstance(value := given.get(key), dict):
             given[key] = {
                 x: value[name] for name in value for x in elements.get(name_key(name), [name])

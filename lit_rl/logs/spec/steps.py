@@ -1,5 +1,6 @@
 """Taking a spec's rows through its steps: marks, episodes, holding, resampling, formulas."""
 
+import math
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -7,12 +8,13 @@ from functools import partial
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_VALUES, refuse_above
+from lit_rl.logs.limits import MAX_FILE_BYTES, MAX_HOLD, MAX_VALUES, refuse_above
 from lit_rl.logs.rows import OUTAGE, Columns, Rows, as_float32, changes, latest
 from lit_rl.logs.spec.sources import Source, locate_in, read_sources
 from lit_rl.logs.spec.spec import Spec
 from lit_rl.logs.tables.dates import GAP_IN_STEPS, median
-from lit_rl.logs.tables.times import Times, label
+from lit_rl.logs.tables.times import Duration, Times, label
+from lit_rl.logs.task import Task
 from lit_rl.memory import require_memory
 
 
@@ -31,7 +33,13 @@ def read_raw(spec: Spec) -> Rows:
         require_memory(count * 12 * len(spec.derived), f"{spec.path}: `derived:`", "Derive less.")
     for name, formula in spec.derived.items():
         values[name] = formula.evaluate(values, starts)
-    rewards = as_float32(spec.reward.evaluate(values, starts)) if spec.reward else None
+    task, rewards = _task(spec, values, parts), None
+    if spec.reward:
+        earned = spec.reward.evaluate(values, starts)
+        for name, cost in task.move_costs.items():
+            moves = np.nan_to_num(np.abs(np.diff(values[name], prepend=0)), posinf=0)
+            earned = earned - cost * moves * ~starts
+        rewards = as_float32(earned)
     wanted: np.ndarray | bool = True
     if spec.only:
         wanted = np.abs(spec.only.evaluate(values, starts)) > 0
@@ -64,8 +72,28 @@ def read_raw(spec: Spec) -> Rows:
         limits={name: lever.limits for name, lever in spec.actions.items()},
         action_values={name: lever.values for name, lever in spec.actions.items() if lever.values},
         history=spec.history,
+        task=task,
         repeated=sum(part.repeated for part in parts),
         removed=sum((part.contents.removed for part in parts), Counter()),
+    )
+
+
+def _task(spec: Spec, values: Columns, parts: list[_Steps]) -> Task:
+    roles = [*spec.observations, *spec.actions]
+    needed = spec.sources_of(spec.reward.columns if spec.reward else [], [*roles, *spec.limits])
+    rules = {}
+    for name, lever in spec.actions.items():
+        hold = lever.min_hold and max(part.rows_in(lever.min_hold, name) for part in parts)
+        stated = {"values": lever.values, "max_step": lever.max_step, "min_hold": hold}
+        rules[name] = {rule: own for rule, own in stated.items() if own}
+    return Task(
+        spec.reward,
+        spec.derived,
+        {name: lever.move_cost for name, lever in spec.actions.items() if lever.move_cost},
+        spec.limits,
+        {name: own for name, own in rules.items() if own},
+        {x: as_float32(values[x]) for x in sorted({*needed, *spec.limits}) if x not in roles},
+        frozenset(name for name, column in spec.numbers.items() if column.other_words),
     )
 
 
@@ -89,7 +117,7 @@ class _Steps:
         self.spec = spec
         self.contents, self.starts, self.warnings = source.contents, source.starts, source.warnings
         self.time_name = '", "'.join(spec.time) if isinstance(spec.time, list) else spec.time
-        self.repeated = 0
+        self.repeated, self.clock = 0, source.times and replace(source.times, ticks=np.empty(0))
         self._mark_outages()
         if source.times:
             self._split_at_gaps(source.times)
@@ -98,6 +126,23 @@ class _Steps:
             self._drop_repeated_times()
             if self.period:
                 self._resample(self.period)
+
+    def rows_in(self, hold: Duration, lever: str) -> int:
+        """Without `time:`, a bare number counts rows."""
+        place, rows = f'{self.spec.path}, the `min_hold:` of "{lever}"', hold.amount
+        if self.clock:
+            if not (step := self.period or self.usual_step) > 0:  # a file with a single row
+                return 1
+            rows = (self.clock.length(hold, self.contents.source) or 0) / step
+        elif hold.unit:
+            raise UserError(f"{place} is a time. Add `time:`, or give a number of rows.")
+        if rows < 1 and not hold.unit:
+            raise UserError(f"{place} is under one step. Give it a unit, as in 30min.")
+        if rows > MAX_HOLD:
+            raise UserError(
+                f"{place} is {rows:,.0f} steps, and the limit is {MAX_HOLD}. Lengthen `period:`."
+            )
+        return max(1, math.ceil(rows - 0.01))  # clocks jitter
 
     def _mark_outages(self) -> None:
         for name, values in self.contents.numbers.items():

@@ -1,4 +1,4 @@
-"""Judging a policy without a simulator, by how well it predicts what the operators did."""
+"""How well a policy predicts what the operators did."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -68,7 +68,7 @@ class Verdict:
 
     def __str__(self) -> str:
         lines = [
-            f"Verdict: {self.verdict}. {self.reason}",
+            f"Imitation: {self.verdict}. {self.reason}",
             f"Training did not see {self.unseen:,} of the log's {self.transitions:,} transitions.",
         ]
         if self.stray:
@@ -128,7 +128,6 @@ def judge(
     policy: Policy, log: OperatorLog, seen: list[Fingerprint], plot_path: str | Path | None
 ) -> Verdict:
     """Scores `policy` on the part of `log` that is in none of the fingerprints `seen`."""
-    log.require_continuous("the verdict")
     unseen = log.unseen(seen)
     scored = unseen.select(np.isfinite(unseen.previous_actions).all(1))
     base = Verdict(CANNOT_TELL, "", len(log), len(unseen), len(scored))
@@ -266,7 +265,7 @@ def _plot(path: Path, log: OperatorLog, predicted: np.ndarray, verdict: str) -> 
         panel.plot(predicted[shown, i], color="tab:orange", linewidth=1, label="policy")
         panel.set_title(name, loc="left", parse_math=False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
-    figure.suptitle(f"Verdict: {verdict}")
+    figure.suptitle(f"Imitation: {verdict}")
     panels[-1].set_xlabel(
         f"Unseen steps ({min(len(log), PLOTTED_ROWS):,} of {len(log):,}); grey lines part episodes"
     )

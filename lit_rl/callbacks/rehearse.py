@@ -1,0 +1,114 @@
+"""Method F's own phase: improving the clone in a model of the plant, behind a gate."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from lit_rl.agents.losses import LossOutput
+from lit_rl.callbacks.phases import Phase
+from lit_rl.errors import require
+from lit_rl.logs import OperatorLog
+from lit_rl.plant.forecast import LIMIT_TOLERANCE, Judges
+from lit_rl.plant.history import History, find_history
+from lit_rl.plant.model import Controller, Plant, obstacle
+from lit_rl.plant.rehearsal import P, Rehearsal
+from lit_rl.plant.responses import step_responses
+from lit_rl.plant.tape import Tape
+from lit_rl.policy.kinds import ContinuousPolicy
+from lit_rl.replay.batch import Batch
+
+MEMBERS = 3
+RATE = P("RATE", 4e-3)
+WORTH_REMEMBERING = 0.02  # of the variance of a reading's change
+MOST_EARLIER_READINGS = 12
+
+
+class Rehearse(Phase):
+    """μ learns in the model, while its target stays the clone. The gate then picks one of them."""
+
+    share = 1 / P("SHARE", 20)
+    traced = False
+
+    def meet(self, agent: Any, log: OperatorLog) -> None:
+        needs = "E, since F needs an agent with continuous actions, such as NAF"
+        require(isinstance(agent, ContinuousPolicy), "pretrain.method", "F", needs)
+        self.agent, self.log = agent, log
+        self.train, self.held_out = log.split()
+        self.tape = Tape(self.train)
+
+    @cached_property
+    def history(self) -> History:
+        return find_history(self.tape)
+
+    def past_wanted(self) -> tuple[int, int]:
+        """Only a spec names the columns by which a policy could keep its past."""
+        if not self.log.rows.task or obstacle(self.tape) or self.history.gain < WORTH_REMEMBERING:
+            return 0, 0
+        readings, levers = self.history.past.depths
+        return min(readings, MOST_EARLIER_READINGS), max(1, levers)
+
+    def length(self, usual: int) -> int:
+        if (length := super().length(usual)) and (
+            reason := self.judges.obstacle or obstacle(self.tape)
+        ):
+            self._decide(False, reason)
+            return 0
+        return length
+
+    @cached_property
+    def judges(self) -> Judges:
+        return Judges(self.log, self.held_out)
+
+    @cached_property
+    def rehearsal(self) -> Rehearsal:
+        plant = Plant(self.tape, self.history, MEMBERS, torch.initial_seed())
+        return Rehearsal(plant, self.agent.interface.past)
+
+    def frozen(self, agent: Any) -> list[nn.Module]:
+        return [agent.policy_and_value[1], agent.mu_target]
+
+    def rate(self, progress: float) -> float:
+        return RATE * min(0.1 + 15 * progress, 1, 1.5 * (1 - progress))
+
+    def loss(self, agent: Any, batch: Batch) -> LossOutput:
+        # The model is small, and waits for each step's action, so it stays on the CPU.
+        with torch.autocast(agent.device.type, enabled=False):
+            loss, gain = self.rehearsal.loss(self._wish(agent.mu), self._allowed, agent.rng)
+        return LossOutput(loss.to(agent.device), None, {"model/gain": gain.to(agent.device)})
+
+    def _wish(self, mu: nn.Module) -> Any:
+        scaler, device = self.agent.scaler, self.agent.device
+        return lambda state: mu(scaler(state.to(device))).cpu()
+
+    def _allowed(self, mu: Tensor, state: Tensor) -> Tensor:
+        device = self.agent.device
+        return self.agent.allowed(mu.to(device), state.to(device)).cpu()
+
+    def _controller(self, mu: nn.Module) -> Controller:
+        wish = self._wish(mu)
+        return Controller(self.agent.interface.past, lambda x, _: self._allowed(wish(x), x))
+
+    def finish(self, agent: Any) -> None:
+        judges = self.judges
+        ours, clone = (judges.try_out(self._controller(mu)) for mu in (agent.mu, agent.mu_target))
+        gain, margin = judges.gain(ours, clone)
+        past, *allowed = map(judges.time_past_limits, (ours, clone, judges.operator))
+        figure = f"{gain:+.3g} ± {margin:.2g} for each step, beside the clone"
+        if strays := judges.strays(ours):
+            self._decide(False, strays)
+        elif not gain > margin:
+            self._decide(False, f"In new models the gain is not clear: {figure}.")
+        elif past > max(allowed) + LIMIT_TOLERANCE:
+            self._decide(False, f"The rehearsed policy is past a limit for {past:.2%} of the time.")
+        else:
+            self._decide(True, f"New models put its gain at {figure}.")
+        self.outcome["tests"] = [x.test for x in step_responses(judges) if not x.is_shown]
+        if self.outcome["improved"]:
+            agent.keep_policy()
+        else:
+            agent.mu.load_state_dict(agent.mu_target.state_dict())
+
+    def _decide(self, improved: bool, reason: str) -> None:
+        self.outcome = {"improved": improved, "reason": reason, "tests": []}

@@ -1,0 +1,167 @@
+"""What a policy would earn beside the operator, and how sure that is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lit_rl.logs import OperatorLog
+from lit_rl.plant.history import History, find_history
+from lit_rl.plant.model import SHORTEST_STRETCH, Controller, Plant, obstacle
+from lit_rl.plant.regression import Worlds
+from lit_rl.plant.tape import Stretches, Tape
+
+BETTER, WORSE, CANNOT_TELL = "better than the operator", "worse than the operator", "cannot tell"
+MEMBERS, DRAWS = 4, 4  # each member is taken as it is, and with so many draws from its doubt
+SEED = 2**40  # which no run has
+MOST_ROWS, LONGEST = 20_000, 1000
+FEWEST_ROWS = 100
+BLOCKS = 12
+DEVIATIONS = 2.2  # Student's t at 95%, for as many blocks
+BEYOND = 0.1  # of a column's range in the log
+MOST_BEYOND = 0.1  # of the rows
+LIMIT_TOLERANCE = 0.001  # of the rows
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Rewards for each step. The interval is the policy's."""
+
+    operator: float
+    policy: float
+    low: float
+    high: float
+
+
+class Trial(NamedTuple):
+    """A policy on the judged rows. Each is (worlds, rows, …)."""
+
+    levers: Tensor
+    after: Tensor
+    rewards: Tensor
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    reason: str
+    forecast: Forecast | None = None
+    past_limits: dict[str, float] | None = None  # shares of the time, the operator's and policy's
+
+
+class Judges:
+    """Models that no policy has rehearsed in, and the rows on whose disturbances they try one."""
+
+    def __init__(self, log: OperatorLog, unseen: OperatorLog) -> None:
+        self.tape = tape = Tape(log)
+        starts, lengths = tape.pieces(np.isin(tape.log.index, unseen.index), LONGEST)
+        kept = np.flatnonzero(lengths >= SHORTEST_STRETCH)
+        kept = kept[:: 1 + lengths[kept].sum() // MOST_ROWS]
+        self.starts, self.lengths = starts[kept], lengths[kept]
+        self.obstacle = obstacle(tape)
+        if not self.obstacle and self.lengths.sum() < FEWEST_ROWS:
+            self.obstacle = (
+                f"A forecast takes {FEWEST_ROWS} rows, in unbroken stretches, that training did "
+                f"not see, and there are {self.lengths.sum()}."
+            )
+        sizes = torch.arange(DRAWS + 1).clamp(max=1).float().repeat(MEMBERS)
+        members = torch.arange(MEMBERS).repeat_interleave(DRAWS + 1)
+        self.worlds = Worlds(members, torch.arange(len(members)), sizes)
+
+    @cached_property
+    def history(self) -> History:
+        return find_history(self.tape)
+
+    @cached_property
+    def plant(self) -> Plant:
+        return Plant(self.tape, self.history, MEMBERS, SEED)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        pieces = zip(self.starts, self.lengths, strict=True)
+        return torch.cat([torch.arange(start, start + length) for start, length in pieces])
+
+    @cached_property
+    def operator(self) -> Trial:
+        assert self.tape.rewards is not None
+        parts = self.tape.levers, self.tape.after, self.tape.rewards
+        return Trial(*(part[self.rows][None] for part in parts))
+
+    @torch.no_grad()
+    def try_out(self, controller: Controller) -> Trial:
+        rows, parts = [], []
+        kinds = np.log2(self.lengths).astype(int)  # so that short ones do not wait for long ones
+        for kind in np.unique(kinds):
+            stretches = Stretches.of(self.starts[kinds == kind], self.lengths[kinds == kind])
+            rollout = self.plant.roll(controller, stretches, self.worlds)
+            parts.append([part.transpose(0, 1)[:, stretches.going] for part in rollout])
+            rows.append(stretches.rows[stretches.going])
+        order = torch.cat(rows).argsort()
+        return Trial(*(torch.cat(own, 1)[:, order] for own in zip(*parts, strict=True)))
+
+    def gain(self, trial: Trial, over: Trial) -> tuple[float, float]:
+        """The mean, and the half width of its interval."""
+        gains = (trial.rewards - over.rewards).double()
+        by_world, as_fitted = gains.mean(1), self.worlds.size == 0
+        mean = by_world[as_fitted].mean()
+        doubt = (by_world.view(MEMBERS, -1) - by_world[as_fitted, None])[:, 1:].square().mean()
+        rewards = trial.rewards[as_fitted].double().mean(0)
+        chance = max(_variance_of_mean(gains[as_fitted].mean(0)), _variance_of_mean(rewards))
+        return float(mean), DEVIATIONS * float(by_world[as_fitted].var() + doubt + chance) ** 0.5
+
+    def time_past_limits(self, trial: Trial) -> float:
+        low, high = self.tape.limits
+        return float(((trial.after < low) | (trial.after > high)).any(2).float().mean())
+
+    def strays(self, trial: Trial) -> str | None:
+        """Says where the policy spends its time beyond all that the log shows, if it does."""
+        tape, as_fitted = self.tape, self.worlds.size == 0
+        for names, logged, tried in (
+            (tape.lever_names, tape.levers, trial.levers),
+            (tape.names, tape.after, trial.after),
+        ):
+            low, high = logged.aminmax(dim=0)
+            slack = BEYOND * (high - low) + (
+                0.01 * tape.lever_spans if logged is tape.levers else 0
+            )
+            outside = (tried[as_fitted] < low - slack) | (tried[as_fitted] > high + slack)
+            share, i = outside.float().mean((0, 1)).max(0)
+            if share > MOST_BEYOND:
+                return (
+                    f"It takes {names[i]} well beyond the log's {low[i]:.4g} to {high[i]:.4g} for "
+                    f"{share:.0%} of the time, and no model of the log can say what happens there."
+                )
+        return None
+
+    def judge(self, trial: Trial) -> Judgement:
+        if not trial.rewards.isfinite().all():
+            return Judgement(CANNOT_TELL, "In the model, the policy's actions are not finite.")
+        gain, margin = self.gain(trial, self.operator)
+        level = float(self.operator.rewards.double().mean())
+        forecast = Forecast(level, level + gain, level + gain - margin, level + gain + margin)
+        theirs, ours = map(self.time_past_limits, (self.operator, trial))
+        limits = {"operator": theirs, "policy": ours} if self.tape.task.limits else None
+        if strays := self.strays(trial):
+            return Judgement(WORSE if gain < -margin else CANNOT_TELL, strays, None, limits)
+        if gain < -margin:
+            verdict, reason = WORSE, "The whole interval lies below the operator's reward."
+        elif gain <= margin:
+            verdict, reason = CANNOT_TELL, "The operator's reward lies within the interval."
+        elif ours > theirs + LIMIT_TOLERANCE:
+            verdict, reason = (
+                CANNOT_TELL,
+                (
+                    f"It earns more, but is past a limit for {ours:.2%} of the time, and the operator "
+                    f"for {theirs:.2%}."
+                ),
+            )
+        else:
+            verdict, reason = BETTER, "The whole interval lies above the operator's reward."
+        return Judgement(verdict, reason, forecast, limits)
+
+
+def _variance_of_mean(series: Tensor) -> float:
+    """From long blocks, since neighbouring rows are not independent."""
+    return float(torch.stack([part.mean() for part in series.tensor_split(BLOCKS)]).var() / BLOCKS)
