@@ -1,6 +1,6 @@
 """Method F and its forecasts on six plants, each with three operators, against the true equations.
 
-python benchmarks/plant_suite.py OUT [--seeds 1 2 3 4 5] [--plants sump ...] [--operators sloppy ...]
+python benchmarks/plant_suite.py OUT [--seeds 1 2 ...] [--plants sump ...] [--operators sloppy ...]
 
 Each case is kept in OUT, so a study that is stopped goes on. The summary covers all that is there,
 what neorl.py wrote included.
@@ -52,9 +52,7 @@ def spread(values: list[float], form: str) -> str:
 
 def summarise(out: Path) -> None:
     cases = [json.loads(path.read_text()) for path in sorted(out.glob("*.json"))]
-    print(
-        "plant, operator | its reward | reference | clone | F | gap closed | improved | past limits"
-    )
+    print("plant, operator | its reward | reference | clone | F | gap closed | kept | past limits")
     for name, style in product(PLANTS, OPERATORS):
         if own := [x for x in cases if (x.get("plant"), x.get("style")) == (name, style)]:
             level, best = own[0]["operator"], float((out / f"reference-{name}.txt").read_text())

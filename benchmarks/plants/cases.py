@@ -1,6 +1,7 @@
 """One run of method F with default settings, and the truth about its policy and its forecast."""
 
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import asdict
@@ -31,20 +32,19 @@ class Watcher(BurstCallback):
 
 @torch.no_grad()
 def spoilt(policy: Policy, seed: int) -> Iterator[tuple[str, Policy]]:
-    """The policy with a lever off centre, with the wrong gain, and with noise in its weights."""
+    """The policy with its levers off centre, with the wrong gain, and with noise in its weights."""
     rng = torch.Generator().manual_seed(seed)
     for way in ("offset", "gain", "noise"):
         mu = (other := deepcopy(policy)).network.mu_target
         draw = torch.randn(len(policy.action_names), generator=rng)
         if way == "offset":
-            mu.last.bias += 0.25 * draw
+            mu.last.bias += 0.4 * draw.sign() + 0.2 * draw
         elif way == "gain":
-            mu.rescale(draw.exp(), torch.zeros(len(draw)))
+            mu.rescale(0.2 + 0.4 * draw, torch.zeros(len(draw)))
         else:
             for weight in mu.parameters():
-                weight += (
-                    0.5 * weight.square().mean().sqrt() * torch.randn(weight.shape, generator=rng)
-                )
+                size = 1.2 * weight.square().mean().sqrt()
+                weight += size * torch.randn(weight.shape, generator=rng)
         yield way, other
 
 
@@ -57,7 +57,10 @@ def run_case(log: Path, seed: int, truth: Truth, folder: Path, spoils: bool = Tr
     clone = deepcopy(policy)
     clone.network.mu_target.load_state_dict(watcher.clone)
     result |= {"past": policy.past.depths, "clone": truth(clone)[0], "policies": {}}
-    for name, own in (("fitted", policy), *(spoilt(policy, seed) if spoils else ())):
+    for name, own in (
+        ("fitted", policy),
+        *(spoilt(policy, zlib.crc32(log.with_suffix(".csv").read_bytes())) if spoils else ()),
+    ):
         row = dict(zip(("true", "past_limits"), truth(own), strict=True))
         row |= {"verdict": "cannot tell", "forecast": None}
         if not judges.obstacle:

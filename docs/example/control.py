@@ -1,22 +1,23 @@
-"""Runs the tank from tank.onnx. Neither torch nor lit_rl is needed."""
+"""Runs the tank with a trained policy, as a program beside the real one would."""
 
-import json
+import sys
 
-import onnxruntime
-from tank import SHIFT, Tank
+import numpy as np
+from tank import HOTTEST, SHIFT, Tank
 
-session = onnxruntime.InferenceSession("tank.onnx")
-about = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
-print(about["observation_names"], "->", about["action_names"])
+from lit_rl import load_policy
 
-tank, total, unfamiliar = Tank(), 0.0, 0
-readings, _ = tank.reset(seed=10_000)
-for _ in range(SHIFT):
-    familiar = (about["observation_low"] <= readings) & (readings <= about["observation_high"])
-    unfamiliar += not familiar.all()  # a real controller would hand back to the operator here
-    (levers,), (valid,) = session.run(["action", "valid"], {"observation": readings[None]})
-    if not valid:
-        raise SystemExit(f"A sensor has failed: {readings}")
-    readings, reward, *_ = tank.step(levers)
-    total += reward
-print(f"Return {total:.1f}; {unfamiliar} readings outside the range seen in training.")
+policy, tank, rewards, temperatures = load_policy(sys.argv[1]), Tank(), [], []
+for seed in range(10_000, 10_020):
+    policy.reset()
+    (level, temperature, demand), _ = tank.reset(seed=seed)
+    levers = {"Valve": 40, "Burner": 0}  # where they stand
+    for _ in range(SHIFT):
+        levers = policy.step(
+            {"Level": level, "Temperature": temperature, "Demand": demand} | levers
+        )
+        (level, temperature, demand), reward, *_ = tank.step([levers["Valve"], levers["Burner"]])
+        rewards.append(reward)
+        temperatures.append(temperature)
+scalding = np.mean(np.array(temperatures) > HOTTEST)
+print(f"There the policy earns {np.mean(rewards):.3f} a step, and scalds for {scalding:.1%}.")

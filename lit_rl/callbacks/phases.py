@@ -3,7 +3,6 @@
 import math
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -89,11 +88,6 @@ class Clone(Phase):
     """Fit the policy alone to the logged actions."""
 
     needs_rewards = False
-    resting: frozenset[str] = frozenset()
-
-    def meet(self, agent: Pupil, log: OperatorLog) -> None:
-        moving = (np.diff(log.actions, axis=0) != 0).sum(0) > len(log) / 2
-        self.resting = frozenset(np.array(log.action_names)[~moving].tolist())
 
     def frozen(self, agent: Pupil) -> list[nn.Module]:
         policy, value = agent.policy_and_value
@@ -102,10 +96,9 @@ class Clone(Phase):
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
         obs, past = batch.obs, agent.interface.past
         if past.earlier_levers:
-            # Shown where a lever stood that is seldom moved, it would learn never to move it.
-            hidden = [name in self.resting for name in past.levers] * past.earlier_levers
-            hidden = [False] * past.levers_start + hidden
-            obs = obs.roll(1, 0).where(torch.tensor(hidden, device=obs.device), obs)
+            # Shown where the levers really stood, it would learn to leave them there.
+            start = past.levers_start
+            obs = torch.cat([obs[:, :start], obs[:, start:].roll(1, 0)], 1)
         loss = agent.action_error(agent.perceive(obs), batch.action).mean()
         return LossOutput(loss, None, {"loss/clone": loss})
 

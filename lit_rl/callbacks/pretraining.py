@@ -40,7 +40,7 @@ class Pretraining(BurstCallback):
         log: A table, an .npz, a Minari dataset or a YAML spec.
         records: Use only the log's first transitions. A fifth of them is held out.
         updates: The length of each phase that does not give its own. Default: 6,000, or 0 for a
-            policy that `init_from` brings from the same log. F's rehearsal takes a twentieth.
+            policy that `init_from` brings from the same log. F's rehearsal takes a fifteenth.
         phases: Your own sequence of phases, in place of a method.
         log_share: Methods E and F: the log's share of each online batch, once it has settled in.
         first_noise: E and F: the noise at the handover, which then grows to `model.noise_scale`.
@@ -73,6 +73,7 @@ class Pretraining(BurstCallback):
         self.safeguard: Safeguard | None = None
         self.course: Course | None = None
         self._digest: str | None = None
+        self._lengths: list[int] = []  # saved, since a phase may work its own out at some cost
         self._connected = False
 
     def connect(
@@ -85,6 +86,7 @@ class Pretraining(BurstCallback):
             plan = resumed["callbacks"][self.state_key]["plan"]
             self.method, log, self.records, self.updates = plan
             self.log_path = self.log_path or log
+            self._lengths = resumed["callbacks"][self.state_key].get("lengths", [])
         elif init_from:
             source = read_checkpoint(find_checkpoint(init_from))
             self._carry_on_from(source["history"])
@@ -175,7 +177,8 @@ class Pretraining(BurstCallback):
             phase.meet(cast(Pupil, agent), log)
 
     def _plan(self, agent: OffPolicyAgent, log: OperatorLog) -> None:
-        planned = [(phase, phase.length(self._usual)) for phase in self.phases]
+        self._lengths = self._lengths or [phase.length(self._usual) for phase in self.phases]
+        planned = list(zip(self.phases, self._lengths, strict=True))
         self._log, self._digest = log, log.digest()
         self.course = course = Course(agent, planned, log)
         if (last := self.phases[-1]).goes_online:
@@ -220,4 +223,4 @@ class Pretraining(BurstCallback):
         if self.course and self.course.writer:
             self.course.writer.flush()
         plan = [self.method, self.log_path, self.records, self.updates]
-        return {"digest": self._digest, "plan": plan}
+        return {"digest": self._digest, "plan": plan, "lengths": self._lengths}

@@ -13,14 +13,14 @@ from lit_rl.logs import OperatorLog
 from lit_rl.plant.forecast import LIMIT_TOLERANCE, Judges
 from lit_rl.plant.history import History, find_history
 from lit_rl.plant.model import Controller, Plant, obstacle
-from lit_rl.plant.rehearsal import P, Rehearsal
+from lit_rl.plant.rehearsal import Rehearsal
 from lit_rl.plant.responses import step_responses
 from lit_rl.plant.tape import Tape
 from lit_rl.policy.kinds import ContinuousPolicy
 from lit_rl.replay.batch import Batch
 
 MEMBERS = 3
-RATE = P("RATE", 4e-3)
+RATE = 3e-3
 WORTH_REMEMBERING = 0.02  # of the variance of a reading's change
 MOST_EARLIER_READINGS = 12
 
@@ -28,7 +28,7 @@ MOST_EARLIER_READINGS = 12
 class Rehearse(Phase):
     """μ learns in the model, while its target stays the clone. The gate then picks one of them."""
 
-    share = 1 / P("SHARE", 20)
+    share = 1 / 15
     traced = False
 
     def meet(self, agent: Any, log: OperatorLog) -> None:
@@ -42,20 +42,28 @@ class Rehearse(Phase):
     def history(self) -> History:
         return find_history(self.tape)
 
+    @cached_property
+    def tests(self) -> list[str]:
+        """On the plant, for each lever whose effect the log does not show."""
+        return [response.test for response in step_responses(self.judges) if not response.is_shown]
+
+    @cached_property
+    def is_possible(self) -> bool:
+        if reason := obstacle(self.tape) or self.judges.obstacle:
+            self.outcome = {"improved": False, "reason": reason, "tests": []}
+        elif len(self.tests) == len(self.log.action_names):
+            self._decide(False, "The log shows no lever's effect.")
+        return not self.outcome
+
     def past_wanted(self) -> tuple[int, int]:
         """Only a spec names the columns by which a policy could keep its past."""
-        if not self.log.rows.task or obstacle(self.tape) or self.history.gain < WORTH_REMEMBERING:
+        if not (self.log.rows.task and self.is_possible) or self.history.gain < WORTH_REMEMBERING:
             return 0, 0
         readings, levers = self.history.past.depths
         return min(readings, MOST_EARLIER_READINGS), max(1, levers)
 
     def length(self, usual: int) -> int:
-        if (length := super().length(usual)) and (
-            reason := self.judges.obstacle or obstacle(self.tape)
-        ):
-            self._decide(False, reason)
-            return 0
-        return length
+        return (length := super().length(usual)) and length * self.is_possible
 
     @cached_property
     def judges(self) -> Judges:
@@ -94,21 +102,24 @@ class Rehearse(Phase):
         judges = self.judges
         ours, clone = (judges.try_out(self._controller(mu)) for mu in (agent.mu, agent.mu_target))
         gain, margin = judges.gain(ours, clone)
+        over_operator, its_margin = judges.gain(ours, judges.operator)
         past, *allowed = map(judges.time_past_limits, (ours, clone, judges.operator))
-        figure = f"{gain:+.3g} ± {margin:.2g} for each step, beside the clone"
+        figure = (
+            f"{over_operator:+.3g} ± {its_margin:.2g} for each step beside the operator, and "
+            f"{gain:+.3g} ± {margin:.2g} beside the clone"
+        )
         if strays := judges.strays(ours):
             self._decide(False, strays)
-        elif not gain > margin:
+        elif not (gain > margin or (gain > 0 and over_operator > its_margin)):
             self._decide(False, f"In new models the gain is not clear: {figure}.")
         elif past > max(allowed) + LIMIT_TOLERANCE:
             self._decide(False, f"The rehearsed policy is past a limit for {past:.2%} of the time.")
         else:
-            self._decide(True, f"New models put its gain at {figure}.")
-        self.outcome["tests"] = [x.test for x in step_responses(judges) if not x.is_shown]
-        if self.outcome["improved"]:
+            self._decide(True, f"New models put the gain at {figure}.")
+        if self.outcome and self.outcome["improved"]:
             agent.keep_policy()
         else:
             agent.mu.load_state_dict(agent.mu_target.state_dict())
 
     def _decide(self, improved: bool, reason: str) -> None:
-        self.outcome = {"improved": improved, "reason": reason, "tests": []}
+        self.outcome = {"improved": improved, "reason": reason, "tests": self.tests}

@@ -21,6 +21,15 @@ class Task:
     worded: frozenset[str] = frozenset()  # columns whose numbers stand for words
 
     @property
+    def named(self) -> set[str]:
+        """The columns that the reward or a limit depends on."""
+        names = {*(self.reward.columns if self.reward else ()), *self.limits}
+        for name, formula in reversed(self.derived.items()):
+            if name in names:
+                names |= set(formula.columns)
+        return names
+
+    @property
     def lever_memory(self) -> int:
         """How many of the levers' past positions it takes to keep to the rules."""
         needs = (own.get("min_hold", int("max_step" in own)) for own in self.rules.values())

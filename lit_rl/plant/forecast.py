@@ -66,9 +66,7 @@ class Judges:
                 f"A forecast takes {FEWEST_ROWS} rows, in unbroken stretches, that training did "
                 f"not see, and there are {self.lengths.sum()}."
             )
-        sizes = torch.arange(DRAWS + 1).clamp(max=1).float().repeat(MEMBERS)
-        members = torch.arange(MEMBERS).repeat_interleave(DRAWS + 1)
-        self.worlds = Worlds(members, torch.arange(len(members)), sizes)
+        self.worlds = Worlds.every(MEMBERS, DRAWS)
 
     @cached_property
     def history(self) -> History:
@@ -131,7 +129,7 @@ class Judges:
             if share > MOST_BEYOND:
                 return (
                     f"It takes {names[i]} well beyond the log's {low[i]:.4g} to {high[i]:.4g} for "
-                    f"{share:.0%} of the time, and no model of the log can say what happens there."
+                    f"{share:.0%} of the time, and the log cannot give a figure for that."
                 )
         return None
 
@@ -140,11 +138,18 @@ class Judges:
             return Judgement(CANNOT_TELL, "In the model, the policy's actions are not finite.")
         gain, margin = self.gain(trial, self.operator)
         level = float(self.operator.rewards.double().mean())
-        forecast = Forecast(level, level + gain, level + gain - margin, level + gain + margin)
+        best = float(max(trial.rewards.max(), self.operator.rewards.max())) + 0.0  # not −0
+        forecast = Forecast(
+            level, level + gain, level + gain - margin, min(best, level + gain + margin)
+        )
         theirs, ours = map(self.time_past_limits, (self.operator, trial))
         limits = {"operator": theirs, "policy": ours} if self.tape.task.limits else None
         if strays := self.strays(trial):
-            return Judgement(WORSE if gain < -margin else CANNOT_TELL, strays, None, limits)
+            if gain < -margin:
+                return Judgement(
+                    WORSE, f"The models agree that it earns less. {strays}", None, limits
+                )
+            return Judgement(CANNOT_TELL, strays, None, limits)
         if gain < -margin:
             verdict, reason = WORSE, "The whole interval lies below the operator's reward."
         elif gain <= margin:
@@ -153,8 +158,8 @@ class Judges:
             verdict, reason = (
                 CANNOT_TELL,
                 (
-                    f"It earns more, but is past a limit for {ours:.2%} of the time, and the operator "
-                    f"for {theirs:.2%}."
+                    f"It earns more, but is past a limit for {ours:.2%} of the time, and the "
+                    f"operator for {theirs:.2%}."
                 ),
             )
         else:

@@ -24,6 +24,7 @@ LEVER_DEPTHS = (*READING_DEPTHS, 48, 64, 96, 128)
 MOST_COLUMNS = 200  # of readings, and as many of levers
 ROWS_FOR_EACH_COLUMN = 25
 EXACT = 1e-3  # of the variance of a reading's change: less error than this is not worth a column
+DISTURBED = 0.01  # likewise
 SELDOM = 0.1  # of the rows
 
 
@@ -69,9 +70,15 @@ def find_history(tape: Tape) -> History:
     moving = max(1, int(y.any(0).sum()))
 
     def criterion(past: Past) -> float:
-        return len(x) * float((left[past] + EXACT).log().sum()) + 2 * moving * len(past.names)
+        return len(x) * float(left[past].clamp(min=EXACT).log().sum()) + 2 * moving * len(
+            past.names
+        )
 
     best = min(left, key=criterion)
+    if left[best].max() > DISTURBED:
+        # An operator who follows a formula of the last steps, as a PID loop does, lets a shorter
+        # model fit as well with the wrong effects. With those steps in it, the doubt shows.
+        best = best.at_least(*(min(2, depth) for depth in widest.depths))
     return History(best, float((left[tape.past(0, 0)] - left[best]).max()), given)
 
 

@@ -17,6 +17,8 @@ from lit_rl.policy.memory import next_state
 FEWEST_ROWS, SHORTEST_STRETCH, MOST_READINGS = 100, 10, 200
 FIT_ROWS, FIT_VALUES = 200_000, 20_000_000
 UPDATES = 2500
+WORLDS = 24
+UNMOVED, MOVED = 3.5, 5.0  # deviations, at the clearest step
 FURTHEST = 2.0  # of a reading's range: a rollout that strays further has been lost anyway
 
 
@@ -68,6 +70,45 @@ class Plant:
         self.change = Regression(inputs, changes, spans, summary, members, UPDATES, rng)
         self.reward = find_reward(tape, members, UPDATES, rng)
         self.low, self.high = tape.after.aminmax(dim=0)
+        self.given = self.given | self._find_disturbances()
+        self.change.silence(self.given)
+
+    def _find_disturbances(self) -> Tensor:
+        """Readings that no lever moves, though each clearly moves another, and the task ignores.
+
+        Left in the model, a lever's chance effect on one would add up along a rollout.
+        """
+        tape, steps = self.tape, 30 + self.past.earlier_levers
+        if not tape.task.reward:
+            return self.given
+        responses = [
+            self.response(i, float(x) / 100, steps) for i, x in enumerate(tape.lever_spans)
+        ]
+        clarity = torch.stack([(mean.abs() / deviation).amax(0) for mean, deviation in responses])
+        unnamed = torch.tensor([name not in tape.task.named for name in tape.names])
+        return unnamed & (clarity < UNMOVED).all(0) & (clarity.amax(1) > MOVED).all()
+
+    def response(self, lever: int, size: float, steps: int) -> tuple[Tensor, Tensor]:
+        """The mean of `effects` by step and reading, and how far the log leaves it open."""
+        worlds = Worlds.every(self.members, WORLDS // self.members)
+        effects = self.effects(worlds, lever, size, steps).mean(2)
+        mean = effects[:, worlds.size == 0].mean(1)
+        rounding = 1e-5 * (self.high - self.low + self.high.abs()) + 1e-30
+        return mean, (effects - mean[:, None]).square().mean(1).sqrt() + rounding
+
+    @torch.no_grad()
+    def effects(self, worlds: Worlds, lever: int, size: float, steps: int) -> Tensor:
+        """By step, world, start and reading, of setting one lever higher than the operator did."""
+        tape, count = self.tape, len(worlds.member)
+        rows = tape.whole_stretches(steps)
+        logged, used = tape.levers[rows], tape.levers[:, lever]
+        # Towards the middle, so that it stays where the log has been.
+        sign = torch.where(logged[0, :, lever] > (used.min() + used.max()) / 2, -1.0, 1.0)
+        moved = logged.repeat(1, count, 1)
+        moved[:, :, lever] += size * sign.repeat(count)
+        controller = Controller(tape.past(0, 0), lambda _, step: moved[step])
+        after = self.roll(controller, Stretches(rows, torch.ones_like(rows)), worlds).after
+        return (after - tape.after[rows][:, None]) * sign[:, None]
 
     def on(self, tape: Tape) -> Plant:
         """The same model, following another tape."""

@@ -14,6 +14,9 @@ DRAWS = 48
 # ridge, a hundredth of all its movement, shows nothing.
 READING_RIDGE, LEVER_RIDGE = 1e-7, 1e-4
 UNIT_RIDGES = (1e-6, 1e-4, 1e-2, 1.0, 100.0)
+# On the levers. Networks then bend in them only if they must, and so err less between and beyond
+# the settings that a state has been seen with.
+GENTLE = 0.1
 OUTLIER = 5.0  # deviations
 BIAS_SHARE = 1 / 30  # of the members' squared disagreement, taken to lie along any one direction
 
@@ -24,6 +27,13 @@ class Worlds(NamedTuple):
     member: Tensor
     draw: Tensor
     size: Tensor
+
+    @staticmethod
+    def every(members: int, draws: int) -> Worlds:
+        """Each member as it was fitted, and then with so many draws."""
+        member = torch.arange(members).repeat_interleave(draws + 1)
+        sizes = torch.arange(draws + 1).clamp(max=1).float().repeat(members)
+        return Worlds(member, torch.arange(len(member)) % DRAWS, sizes)
 
 
 class Versions(NamedTuple):
@@ -167,6 +177,7 @@ class Regression:
         y, mean, factor = standardise(targets)
         y, self.mean, self.size = y[:, :-1], mean, torch.where(factor > 0, 1 / factor, 0)
         self.summary = summary * standardise(x[:, :-1] @ summary, 0.02)[2]
+        self.summary[self.is_lever] *= GENTLE
         seen, checked = x[:, :-1] @ self.summary, checked_rows(len(x))
         rest = off_the_line(x, y, self.is_lever)
         rest = rest / (trust(rest) @ rest.square() / len(rest)).sqrt().clamp(min=3e-3)
@@ -216,6 +227,9 @@ class Regression:
         on_levers = ridge * F.pad(self.is_lever, (0, len(ridge) - len(self.is_lever)))
         pushes = _root(gram) @ chance @ noise + on_levers[:, None] * unseen @ effects
         return (torch.linalg.inv(gram + ridge.diag()) @ pushes).float()
+
+    def silence(self, outputs: Tensor) -> None:
+        self.size, self.mean = self.size * ~outputs, self.mean * ~outputs
 
     def versions(self, worlds: Worlds) -> Versions:
         member, inputs = worlds.member, len(self.middle)

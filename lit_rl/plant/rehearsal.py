@@ -1,6 +1,5 @@
 """Improving a policy by the gradient of its rewards, through rollouts in the plant's model."""
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -11,17 +10,17 @@ from torch import Tensor
 from lit_rl.past import Past
 from lit_rl.plant.model import Controller, Plant, Rollout
 from lit_rl.plant.regression import DRAWS, Worlds
+from lit_rl.plant.responses import response_time
 from lit_rl.plant.tape import Stretches
 
-P = lambda name, value: float(os.environ.get(name, value))
-STRETCHES = int(P("S", 16))  # for each member
-SHORTEST, LONGEST = int(P("T", 60)), 160  # steps
-SCEPTICISM = P("Z", 2.0)  # deviations
+STRETCHES = 16  # for each member
+SHORTEST, LONGEST = 50, 160  # steps: longer ones give wilder gradients
+SCEPTICISM = 2.0  # deviations
 # Costs, in units of how much the log's rewards vary.
-ROUGH = P("ROUGH", 0.3)  # for a move over half a lever's range
-PAST_LIMIT = P("LIMIT", 30)  # for a reading's deviation past a limit
-BEYOND_LOG = P("BEYOND", 3)  # for the square of a deviation beyond all that the log holds
-MARGIN = P("MARGIN", 0.1)  # of a reading's deviation, kept from a limit
+ROUGH = 0.3  # for a move over half a lever's range
+PAST_LIMIT = 30  # for a reading's deviation past a limit
+BEYOND_LOG = 3  # for the square of a deviation beyond all that the log holds
+MARGIN = 0.1  # of a reading's deviation, kept from a limit
 
 
 class Rehearsal:
@@ -34,7 +33,8 @@ class Rehearsal:
     def __init__(self, plant: Plant, past: Past) -> None:
         self.plant, self.past, tape = plant, past, plant.tape
         assert tape.rewards is not None
-        self.steps = min(tape.usual_length, LONGEST, SHORTEST + plant.past.earlier_levers)
+        wanted = max(SHORTEST, 2 * response_time(plant, LONGEST) + plant.past.earlier_levers)
+        self.steps = min(tape.usual_length, LONGEST, wanted)
         self.unit = (tape.rewards - tape.rewards.median()).abs().mean().clamp(min=1e-30)
         self.deviations = tape.after.std(0).clamp(min=1e-30)
         self.lever_low, self.lever_high = tape.levers.aminmax(dim=0)
@@ -47,7 +47,8 @@ class Rehearsal:
     ) -> tuple[Tensor, Tensor]:
         """A loss with the right gradient for `wish`, which gives μ, and the gain that was seen."""
         plant, members = self.plant, self.plant.members
-        drawn = plant.tape.draw(rng, members * STRETCHES, self.steps)
+        steps = int(rng.integers(2 * self.steps // 3, self.steps, endpoint=True))
+        drawn = plant.tape.draw(rng, members * STRETCHES, steps)
         stretches = Stretches(*(part.unflatten(1, (members, -1)) for part in drawn))
         worlds = Worlds(
             torch.arange(members).repeat_interleave(2),
@@ -106,9 +107,9 @@ def _huber(excess: Tensor) -> Tensor:
 
 
 def _evened(pulls: Tensor) -> Tensor:
-    """Through an unstable plant one stretch's gradient can be millions of times the others'."""
+    """Through an unstable plant one gradient can be millions of times the others, and stall Adam.
+
+    Cutting single stretches down would be worse: theirs is the warning that a fall is near.
+    """
     pulls = pulls.nan_to_num(0, 0, 0).double()
-    sizes = pulls.square().sum((0, 3), keepdim=True).sqrt()
-    most = P("CLIP", 2) * sizes.quantile(0.75) + 1e-30
-    pulls = pulls * (most / sizes).clamp(max=1)
     return (pulls / pulls.square().mean().sqrt().clamp(min=1)).float()

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +11,9 @@ from lit_rl.plant.model import Controller, Plant, obstacle
 from lit_rl.plant.regression import Worlds
 from lit_rl.plant.tape import Stretches, Tape
 
-STARTS, STEPS = 16, 60
+STEPS, LONGEST = 60, 300
+AS_FITTED = Worlds(torch.tensor([0]), torch.tensor([0]), torch.tensor([0.0]))
+SLIGHT = 0.1  # of a reading's deviation in the log
 CLEAR = 4.0  # deviations, at the clearest of many steps and readings
 
 
@@ -24,10 +25,7 @@ class Response:
     size: float
     mean: Tensor  # (steps, readings)
     deviation: Tensor
-
-    @property
-    def is_shown(self) -> bool:
-        return bool((self.mean.abs() > CLEAR * self.deviation).any())
+    is_shown: bool  # clearly something, or clearly next to nothing
 
     @property
     def test(self) -> str:
@@ -38,27 +36,29 @@ class Response:
         )
 
 
-@torch.no_grad()
 def step_responses(judges: Judges) -> list[Response]:
-    tape, plant, worlds = judges.tape, judges.plant, judges.worlds
-    rows = _whole_stretches(tape, plant)
-    stretches, logged = Stretches(rows, torch.ones_like(rows)), tape.levers[rows]
-    middle, responses = (tape.levers.amin(0) + tape.levers.amax(0)) / 2, []
+    tape, plant, responses = judges.tape, judges.plant, []
+    steps = min(LONGEST, max(STEPS // 2, 2 * response_time(plant, LONGEST)))
     for i, name in enumerate(tape.lever_names):
         values = tape.task.rules.get(name, {}).get("values")
         size = float(tape.lever_spans[i]) / (len(values) - 1 if values else 10)
-        # Towards the middle, so that it stays where the log has been.
-        sign = torch.where(logged[0, :, i] > middle[i], -1.0, 1.0)
-        moved = logged.repeat(1, len(worlds.member), 1)
-        moved[:, :, i] += size * sign.repeat(len(worlds.member))
-        controller = Controller(tape.past(0, 0), lambda _, step, moved=moved: moved[step])  # type: ignore[misc]
-        after = plant.roll(controller, stretches, worlds).after
-        effects = ((after - tape.after[rows][:, None]) * sign[:, None]).mean(2)
-        mean = effects[:, worlds.size == 0].mean(1)
-        rounding = 1e-4 * (plant.high - plant.low)
-        deviation = (effects - mean[:, None]).square().mean(1).sqrt() + rounding
-        responses.append(Response(name, size, mean, deviation))
+        mean, deviation = plant.response(i, size, steps)
+        is_slight = (deviation <= SLIGHT * tape.after.std(0)).all()
+        is_shown = bool((mean.abs() > CLEAR * deviation).any() or is_slight)
+        responses.append(Response(name, size, mean, deviation, is_shown))
     return responses
+
+
+def response_time(plant: Plant, longest: int) -> int:
+    """Steps until a firm move of a lever has shifted a reading by its usual spread, or by most of
+    what it ever will. For the slowest reading, with the lever that moves it most."""
+    tape = plant.tape
+    sizes = (tape.levers.amax(0) - tape.levers.amin(0)) / 4
+    each = [plant.effects(AS_FITTED, i, float(size), longest) for i, size in enumerate(sizes)]
+    effects = torch.cat(each, 1).abs().median(2).values.amax(1) / tape.after.std(0).clamp(min=1e-30)
+    most = effects.amax(0)
+    times = (effects >= (0.63 * most).clamp(max=1)).int().argmax(0) + 1
+    return int((times * (most > 0.3)).max())
 
 
 @torch.no_grad()
@@ -68,16 +68,8 @@ def predictions(log: OperatorLog, judges: Judges) -> tuple[Tensor, Tensor] | Non
     if not len(held_out) or obstacle(fitted := Tape(train)) or not len(tape := Tape(held_out)):
         return None
     plant = Plant(fitted, judges.history, members=1, seed=0).on(tape)
-    rows = _whole_stretches(tape, plant)
+    rows = tape.whole_stretches(max(STEPS, 2 * plant.past.earlier_levers))
     operator = Controller(tape.past(0, 0), lambda _, step: tape.levers[rows[step]])
-    as_fitted = Worlds(*(part[:1] for part in judges.worlds))
-    after = plant.roll(operator, Stretches(rows, torch.ones_like(rows)), as_fitted, False).after
+    after = plant.roll(operator, Stretches(rows, torch.ones_like(rows)), AS_FITTED, False).after
     first = tape.readings[rows[:1]]
     return torch.cat([first, tape.after[rows]]), torch.cat([first, after[:, 0]])
-
-
-def _whole_stretches(tape: Tape, plant: Plant) -> Tensor:
-    steps = min(tape.usual_length, max(STEPS, 2 * plant.past.earlier_levers))
-    rows, going = tape.draw(np.random.default_rng(0), 4 * STARTS, steps)
-    whole = rows[:, going[-1]][:, :STARTS]
-    return whole.unique(dim=1)

@@ -27,6 +27,7 @@ def find_reward(tape: Tape, members: int, updates: int, rng: torch.Generator) ->
 class Learned:
     def __init__(self, tape: Tape, members: int, updates: int, rng: torch.Generator) -> None:
         assert tape.rewards is not None
+        self.worst, self.best = map(float, tape.rewards.aminmax())
         rows = tape.sample(100_000)
         inputs = self._inputs(tape.readings[rows], tape.levers[rows], tape.after[rows])
         spans = torch.zeros(inputs.shape[1])
@@ -37,6 +38,7 @@ class Learned:
     def __call__(self, readings: Tensor, levers: Tensor, after: Tensor, worlds: Worlds) -> Tensor:
         inputs = self._inputs(readings, levers, after).transpose(0, 1)
         rewards = self.fit.versions(worlds)(inputs.flatten(1, 2))
+        rewards = rewards.clamp(2 * self.worst - self.best, self.best)  # a guess may be wild
         return rewards.view(inputs.shape[:3]).transpose(0, 1)
 
     @staticmethod

@@ -96,6 +96,11 @@ class Tape:
         last = first + self.lengths[run] - lengths
         return Stretches.of((rows - rng.integers(steps, size=count)).clip(first, last), lengths)
 
+    def whole_stretches(self, steps: int) -> Tensor:
+        """The rows of a few, always the same, by step and then by stretch."""
+        rows, going = self.draw(np.random.default_rng(0), 64, min(self.usual_length, steps))
+        return rows[:, going[-1]][:, :16].unique(dim=1)
+
     def pieces(self, chosen: np.ndarray, longest: int) -> tuple[np.ndarray, np.ndarray]:
         """The starts and lengths of the chosen rows' stretches, with long ones cut evenly."""
         rows = np.flatnonzero(chosen)

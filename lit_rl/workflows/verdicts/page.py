@@ -61,8 +61,7 @@ def write_page(
 
 def _readings_to_show(judges: Judges) -> list[int]:
     """Those that the reward or a limit names come first, and those that nothing moves last."""
-    tape, task = judges.tape, judges.tape.task
-    named = {*(task.reward.columns if task.reward else ()), *task.limits}
+    tape, named = judges.tape, judges.tape.task.named
     order = sorted(
         range(len(tape.names)),
         key=lambda i: (bool(judges.plant.given[i]), tape.names[i] not in named),
