@@ -52,7 +52,7 @@ def spread(values: list[float], form: str) -> str:
 
 def summarise(out: Path) -> None:
     cases = [json.loads(path.read_text()) for path in sorted(out.glob("*.json"))]
-    print("plant, operator | its reward | reference | clone | F | gap closed | kept | past limits")
+    print("log | operator | reference | clone | F | gap closed | kept | past limits")
     for name, style in product(PLANTS, OPERATORS):
         if own := [x for x in cases if (x.get("plant"), x.get("style")) == (name, style)]:
             level, best = own[0]["operator"], float((out / f"reference-{name}.txt").read_text())

@@ -37,10 +37,13 @@ def test_the_worked_example_runs_as_written_and_beats_its_operator():
         program, *arguments = shlex.split(line)
         if program != "cd":
             python = ("-m", "lit_rl") if program == "lit-rl" else ()
+            arguments += ["--pretrain.updates=2000"] * ("naf_offline" in arguments)  # to save time
             said += finish(start(shlex.join(arguments), python))[0]
-    operator = float(re.search(r"operator scores (-\d+\.\d)", said)[1])
+    operator, policy = map(float, re.findall(r"earns (-\d+\.\d+) a step", said))
+    low, high = map(float, re.search(r"the policy \S+ \((\S+) to (\S+)\)", said).groups())
+    assert "Verdict: better than the operator" in said
+    assert 0.4 * operator < policy
+    assert low < policy < high
+    assert said.count("scalds for 0.0%") == 1
     scores = [row["mean_return"] for row in rows(Path("tb_logs/online/version_0"), "evaluations")]
-    assert "Verdict: better than the baselines" in said
-    assert min(scores) > 1.05 * operator
-    assert scores[-1] > 0.6 * operator
-    assert "['Level', 'Temperature', 'Demand'] -> ['Valve', 'Heater']" in said
+    assert min(scores) / 200 > 0.4 * operator

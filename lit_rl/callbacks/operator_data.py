@@ -36,10 +36,12 @@ def with_past(
     log: OperatorLog, agent: OffPolicyAgent, phases: list[Phase], known: Interface | None
 ) -> OperatorLog:
     """With the past that a saved policy has, or else that the phases and the levers' rules need."""
-    if log.task.lever_memory and not isinstance(agent, ContinuousPolicy):
+    kept = {"values"} if isinstance(agent, GreedyPolicy) else set()
+    stated = {rule for rules in log.task.rules.values() for rule in rules}
+    if stated - kept and not isinstance(agent, ContinuousPolicy):
         raise UserError(
-            f"{log.source} sets `max_step:` or `min_hold:`, which {type(agent).__name__} would not "
-            "keep to. Use NAF, which also takes levers with `values:`."
+            f"{log.source} sets `{min(stated - kept)}:`, which {type(agent).__name__} would not "
+            "keep to. Use NAF."
         )
     past = log.past.at_least(0, log.task.lever_memory)
     if known:

@@ -87,19 +87,20 @@ def test_phases_of_ones_own_come_from_the_config(half_log):
 def offline_run(half_log, tmp_path_factory):
     folder = tmp_path_factory.mktemp("offline")
     return fit(
-        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 800 --folder {folder}"
+        f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 800 --folder {folder} "
+        "--pretrain.method E"
     )
 
 
 def test_cloning_recovers_the_operator(offline_run, half_log):
     assert load_policy(offline_run)(STATES) == pytest.approx(0.5 * STATES, abs=0.02)
     verdict = evaluate_on_log(offline_run, half_log).as_dict()
-    assert verdict["verdict"] == "better than the baselines"
+    assert verdict["imitation"] == "better than the baselines"
 
 
 def test_an_untrained_policy_does_not_pass(half_log):
     run = fit(f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 0")
-    assert evaluate_on_log(run, half_log).as_dict()["verdict"] != "better than the baselines"
+    assert evaluate_on_log(run, half_log).as_dict()["imitation"] != "better than the baselines"
 
 
 def test_an_offline_policy_goes_online_unchanged_and_under_method_e(offline_run):
@@ -153,6 +154,7 @@ def test_method_e_improves_on_a_weak_operator(half_log):
     ).write_csv("weak.csv")
     run = fit(
         f"{MACHINE} --pretrain.log weak.csv --pretrain.updates 300 --model.gamma 0.5 "
+        "--pretrain.method E "
         "--pretrain.settling_steps 500 --stop.steps 2500 --evaluation.every 2500 "
         "--env.simulated true"
     )
@@ -186,7 +188,7 @@ class Sabotage(BurstCallback):
 def test_method_e_turns_back_only_when_returns_fall(half_log, caplog, sabotaged):
     agent = NAF("tests.toys:Machine-v0", learning_starts=9999)  # so only turning back can mend it
     with caplog.at_level(logging.WARNING):
-        train(agent, 250, Pretraining(log=half_log, updates=300), *[Sabotage()] * sabotaged)
+        train(agent, 250, Pretraining("E", half_log, updates=300), *[Sabotage()] * sabotaged)
     assert ("Going back to the best policy" in caplog.text) == sabotaged
     assert np.mean(agent.statistics.recent[-5:]) > -1.5  # sabotaged, it scores about −11
 
