@@ -54,7 +54,8 @@ class Rules(nn.Module):
             positions = recent.detach().unflatten(1, (self.depth, self.count))
             moved = (positions.diff(dim=1).abs() > self.still).logical_and(self.holding).any(1)
             # A move that would pass for jitter would not start the wait.
-            wish = _as_if((wish - last).abs() < 2 * self.still, last, wish)
+            slight = (wish.detach().clamp(self.low, self.high) - last).abs() < 2 * self.still
+            wish = _as_if(slight, last, wish)
             wish = torch.where(moved, last, wish)
         if self.steps:
             wish = wish.clamp(last - self.max_step, last + self.max_step)

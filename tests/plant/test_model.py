@@ -53,7 +53,7 @@ def test_the_operators_own_actions_give_the_log_back_in_every_world(judges):
 
 @pytest.mark.parametrize(
     ("rule", "verdict"),
-    [(follows, BETTER), (lambda temp, target, _: 50 - 0.9 * (target - 150), WORSE)],
+    [(follows, BETTER), (lambda temp, target, _: 38 + 0 * temp, WORSE)],
 )
 def test_the_forecast_holds_the_true_reward(judges, rule, verdict):
     said, _, forecast, _ = judge(judges, rule)
