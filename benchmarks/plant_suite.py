@@ -59,7 +59,8 @@ def summarise(out: Path) -> None:
             ours = [x["policies"]["fitted"] for x in own]
             print(
                 f"{name}, {style} | {level:.3f} | {best:.3f} | "
-                f"{median(x['clone'] for x in own):.3f} | {spread([x['true'] for x in ours], '.3f')} | "
+                f"{median(x['clone'] for x in own):.3f} | "
+                f"{spread([x['true'] for x in ours], '.3f')} | "
                 f"{spread([(x['true'] - level) / (best - level) for x in ours], '.0%')} | "
                 f"{sum(x['improved'] for x in own)} of {len(own)} | "
                 f"{own[0]['operator_past_limits']:.2%}, {max(x['past_limits'] for x in ours):.2%}"

@@ -62,14 +62,15 @@ class Rules(nn.Module):
         wish = wish.clamp(self.low, self.high)
         if not self.snaps:
             return wish
-        distance = (wish.detach().unsqueeze(2) - self.values).abs()
-        if self.steps:
-            reach = (self.max_step + 2 * STILL * (self.high - self.low)).unsqueeze(1)
-            distance = (
-                distance + 1e3 * ((last.detach().unsqueeze(2) - self.values).abs() - reach).relu()
-            )
-        nearest = self.values.expand_as(distance).gather(2, distance.argmin(2, keepdim=True))
-        return _as_if(self.listed, nearest.squeeze(2), wish)
+        too_far: Tensor | float = 0.0
+        if self.steps:  # from the value that the lever is at, which its sensor may miss a little
+            leaps = (self._nearest(last).unsqueeze(2) - self.values).abs()
+            too_far = torch.where(leaps > self.max_step.unsqueeze(1) * (1 + 1e-6), torch.inf, 0)
+        return _as_if(self.listed, self._nearest(wish, too_far), wish)
+
+    def _nearest(self, position: Tensor, barred: Tensor | float = 0.0) -> Tensor:
+        distance = (position.detach().unsqueeze(2) - self.values).abs() + barred
+        return self.values.expand_as(distance).gather(2, distance.argmin(2, True)).squeeze(2)
 
 
 def _as_if(where: Tensor, given: Tensor, wish: Tensor) -> Tensor:

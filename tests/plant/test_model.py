@@ -53,7 +53,7 @@ def test_the_operators_own_actions_give_the_log_back_in_every_world(judges):
 
 @pytest.mark.parametrize(
     ("rule", "verdict"),
-    [(follows, BETTER), (lambda temp, target, _: 38 + 0 * temp, WORSE)],
+    [(follows, BETTER), (lambda temp, target, _: target - 120 + 40 * (target < 150), WORSE)],
 )
 def test_the_forecast_holds_the_true_reward(judges, rule, verdict):
     said, _, forecast, _ = judge(judges, rule)
