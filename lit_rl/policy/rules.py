@@ -25,7 +25,7 @@ class Rules(nn.Module):
         self, past: Past, rules: dict[str, dict[str, Any]], low: Tensor, high: Tensor
     ) -> None:
         super().__init__()
-        own = [rules.get(name, {}) for name in past.levers]
+        own = [rules.get(name, {}) for name in past.levers] or [{}] * len(low)
         self.steps, self.holds, self.snaps = (
             any(rule in each for each in own) for rule in ("max_step", "min_hold", "values")
         )
