@@ -1,4 +1,4 @@
-# NAF from a log alone, with no environment: --pretrain.log LOG. It takes under a minute.
+# NAF from a log alone, with no environment: --pretrain.log LOG. It takes a minute or two.
 # Take the result online with: fit --init_from RUN --env.id my_module:MyPlant-v0 --stop.steps N
 model:
   class_path: NAF

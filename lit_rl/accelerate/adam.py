@@ -49,7 +49,7 @@ class Adam(torch.optim.Adam):
         steps = [state["step"] for state in states]
         with torch.no_grad():
             if steps[0].is_cpu:
-                torch._foreach_add_(steps, ONE, alpha=1)
+                torch._foreach_add_(steps, [ONE] * len(steps))
             else:
                 torch._foreach_add_(steps, 1)
             torch._fused_adam_(

@@ -98,8 +98,8 @@ class Critic(_Network):
         # |Lᵀ(a − μ)|² − |Lᵀ(middle − μ)|², as the product of their difference and their sum.
         shortfall = stretch(action - middle) * stretch((action + middle).sub(mu, alpha=2))
         # What the noise costs goes by P's diagonal: the sums of squares of L's rows.
-        curvature = diagonal.square()
+        variance = reach.mul_(reach)
+        excess = shortfall.addcmul(diagonal * variance, diagonal, value=-1).sum(1)
         if self.widths[2]:
-            curvature = curvature.index_add(1, self.rows, below.square())
-        excess = shortfall.addcmul(curvature, reach.square(), value=-1)
-        return value.squeeze(1).sub(excess.sum(1), alpha=0.5)
+            excess = excess - (below * variance.index_select(1, self.rows) * below).sum(1)
+        return value.squeeze(1).sub(excess, alpha=0.5)
