@@ -71,6 +71,14 @@ def make_parser() -> argparse.ArgumentParser:
     opens_a_run(add)
     writes(add, "--out", "an .onnx file", required=True)
 
+    add = command("operate", "Run a policy on a machine, behind a guard")
+    opens_a_run(add)
+    add("--spec", required=True, help="the log's YAML spec, with `connect:`")
+    add("--mode", choices=("shadow", "control"), help="shadow, the default, writes nothing")
+    add("--steps", type=int, help="stop after so many (never)")
+    add("--speed", type=float, help="for a simulator that runs so many times as fast (1)")
+    writes(add, "--record", "a .csv file, with a row for each step", required=True)
+
     add = command("study", "Run a grid of settings over several seeds, and report on it")
     add("--config", required=True, help="a study's YAML file, or a shipped one such as tutorial")
     writes(add, "--out", "its folder (tb_logs/studies/NAME)")
@@ -87,7 +95,7 @@ def make_parser() -> argparse.ArgumentParser:
 def preload(command: str) -> None:
     """Imports make many objects that all stay, and looking for garbage among them is slow."""
     gc.disable()
-    if command in ("fit", "evaluate", "collect", "export"):
+    if command in ("fit", "evaluate", "collect", "export", "operate"):
         import torch
 
         if not torch.cuda.device_count():  # then triton only costs time, at both ends of a run

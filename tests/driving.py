@@ -3,6 +3,7 @@
 import csv
 import os
 import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,11 @@ def start(command, python=("-m", "lit_rl"), **options):
         text=True,
         **options,
     )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def finish(process, code=0, timeout=240):

@@ -46,16 +46,19 @@ class Tank(gym.Env):
 gym.register("Tank-v0", Tank, max_episode_steps=SHIFT)
 
 
+def decide(readings, rng):
+    level, temperature, _ = readings
+    valve = np.clip(40 + 1.5 * (50 - level) + rng.normal(0, 4), 0, 100).round()
+    return valve, int(temperature < 60 + rng.normal())
+
+
 def operate(seed):
     """One shift of an operator who looks up now and then, and does not allow for the dead time."""
     tank, rng, levers = Tank(), np.random.default_rng(seed), None
     readings, _ = tank.reset(seed=seed)
     for _ in range(SHIFT):
-        level, temperature, _ = readings
         looks = levers is None or rng.random() < 0.2
-        if looks:
-            valve = np.clip(40 + 1.5 * (50 - level) + rng.normal(0, 4), 0, 100).round()
-            levers = valve, int(temperature < 60 + rng.normal())
+        levers = decide(readings, rng) if looks else levers
         after, reward, *_ = tank.step(levers)
         yield readings, levers if looks else None, reward
         readings = after

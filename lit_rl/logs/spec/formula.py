@@ -96,6 +96,13 @@ class Formula:
     def columns(self) -> list[str]:
         return [name.id for name in self.names]
 
+    @property
+    def reach(self) -> int:
+        """No fewer rows than it looks back."""
+        calls: list[Any] = [node for node in ast.walk(self.tree) if isinstance(node, ast.Call)]
+        counts = [call.args[1:] or [ast.Constant(1)] for call in calls if call.func.id in OVER_ROWS]
+        return sum(int(SimpleEval(OPERATORS, FUNCTIONS).eval("rows", rows)) for (rows,) in counts)
+
     def bind(self, spell: Callable[[str], str], code: Callable[[str, str], float]) -> None:
         """Gives each column its one spelling, and each word its number in its column."""
         for name in self.names:

@@ -37,6 +37,9 @@ class _Loader(yaml.BaseLoader):
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
         mapping = super().construct_mapping(node, deep)
+        for key, value in node.value:
+            if key.value == "init_args" and isinstance(value, yaml.MappingNode):
+                mapping[key.value] = _typed(value)
         seen = set()
         for key, _ in node.value:
             if name_key(key.value) in seen:
@@ -45,6 +48,15 @@ class _Loader(yaml.BaseLoader):
                 )
             seen.add(name_key(key.value))
         return mapping
+
+
+def _typed(node: yaml.Node) -> Any:
+    """A class's arguments are numbers and the like, but a key may still be a column's name."""
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _typed(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return [_typed(value) for value in node.value]
+    return node.value if getattr(node, "style", None) else yaml.safe_load(node.value)
 
 
 def _load(path: Path) -> dict:
@@ -177,6 +189,14 @@ def _settings(name: str, given: dict[str, Any]) -> Lever:
     )
 
 
+def _connect(value: Any) -> dict[str, Any]:
+    plugin = {"class_path": value} if isinstance(value, str) else value
+    if not isinstance(plugin, dict) or not isinstance(plugin.get("init_args", {}), dict):
+        raise TypeError("needs a class, and its arguments by name")
+    _text(plugin.get("class_path", ""))
+    return plugin
+
+
 def _quality(value: Any) -> str | dict[str, str]:
     return _by_column(lambda _, x: _text(x), "")(value) if isinstance(value, dict) else _text(value)
 
@@ -269,4 +289,7 @@ KEYS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "encoding": (_encoding, "shift_jis"),
     "sheet": (_text, "Data"),
     "short_rows": (_one_of("pad"), "pad"),
+    "fallback": (_by_column(lambda _, text: _text(text), "a formula"), "{heater: 0, fan: 100}"),
+    "connect": (_connect, "{class_path: my_module.MyPlant, init_args: {port: 7}}"),
+    "clock": (_one_of("machine"), "machine"),
 }

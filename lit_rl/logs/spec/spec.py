@@ -49,6 +49,9 @@ class Spec:
     period: Duration | None = None
     history: int = 1
     limits: Limits = field(default_factory=dict)
+    fallback: dict[str, Formula] = field(default_factory=dict)
+    connect: dict[str, Any] | None = None
+    clock: str | None = None
 
     def sources_of(self, names: list[str], kept: Container[str] = ()) -> set[str]:
         """The columns that these are, or are derived from. Those `kept` count as sources."""
@@ -109,6 +112,18 @@ class _Names:
                 )
         self.formulas: dict[str, Any] = {"derived": self.derived}
         self.formulas |= {x: self._formula(given[x], x) for x in ("only", "reward") if x in given}
+        self.formulas["fallback"] = dict(map(self._fallback, given.get("fallback", {}).items()))
+
+    def _fallback(self, entry: tuple[str, str]) -> tuple[str, Formula]:
+        name, text = self.spell(entry[0]), entry[1]
+        if name not in self.levers:
+            raise UserError(f'{self.path}: `fallback:` names "{name}", which is not a lever.')
+        text = str(self.levers[name].words.get(text.strip().lower(), text))
+        if (formula := self._formula(text, f"fallback.{name}")).looks_ahead:
+            raise UserError(
+                f'{self.path}: the fallback of "{name}" uses next(), which is not known.'
+            )
+        return name, formula
 
     def spell(self, name: str) -> str:
         return self.spelling.setdefault(name_key(name), name)
@@ -170,7 +185,8 @@ def _check_together(path: Path, given: dict[str, Any]) -> None:
     needed = [(key, "A spec") for key in ("files", "observations", "actions")]
     if any(lever.move_cost for lever in given.get("actions", {}).values()):
         needed.append(("reward", "`move_cost:`"))
-    for key, asker in needed + [(NEEDS[x], f"`{x}:`") for x in NEEDS if x in given]:
+    asking = [x for x in NEEDS if x in given and not (x == "period" and "connect" in given)]
+    for key, asker in needed + [(NEEDS[x], f"`{x}:`") for x in asking]:
         if not given.get(key):
             raise UserError(
                 f"{path}: {asker} needs `{key}:`. Add a line like `{key}: {KEYS[key][1]}`."

@@ -33,13 +33,7 @@ def read_raw(spec: Spec) -> Rows:
         require_memory(count * 12 * len(spec.derived), f"{spec.path}: `derived:`", "Derive less.")
     for name, formula in spec.derived.items():
         values[name] = formula.evaluate(values, starts)
-    task, rewards = _task(spec, values, parts), None
-    if spec.reward:
-        earned = spec.reward.evaluate(values, starts)
-        for name, cost in task.move_costs.items():
-            moves = np.nan_to_num(np.abs(np.diff(values[name], prepend=0)), posinf=0)
-            earned = earned - cost * moves * ~starts
-        rewards = as_float32(earned)
+    task, rewards = _task(spec, values, parts), rewards_of(spec, values, starts)
     wanted: np.ndarray | bool = True
     if spec.only:
         wanted = np.abs(spec.only.evaluate(values, starts)) > 0
@@ -76,6 +70,25 @@ def read_raw(spec: Spec) -> Rows:
         repeated=sum(part.repeated for part in parts),
         removed=sum((part.contents.removed for part in parts), Counter()),
     )
+
+
+def rewards_of(spec: Spec, values: Columns, starts: np.ndarray) -> np.ndarray | None:
+    if not spec.reward:
+        return None
+    earned = spec.reward.evaluate(values, starts)
+    for name, lever in spec.actions.items():
+        if lever.move_cost:
+            moves = np.nan_to_num(np.abs(np.diff(values[name], prepend=0)), posinf=0)
+            earned = earned - lever.move_cost * moves * ~starts
+    return as_float32(earned)
+
+
+def marked_missing(spec: Spec, name: str, values: np.ndarray) -> np.ndarray:
+    marked = spec.numbers[name].is_marked(values)
+    if name in spec.valid:
+        low, high = spec.valid[name]
+        marked |= (as_float32(values) < low) | (as_float32(values) > high)
+    return marked
 
 
 def _task(spec: Spec, values: Columns, parts: list[_Steps]) -> Task:
@@ -134,6 +147,8 @@ class _Steps:
             if not (step := self.period or self.usual_step) > 0:  # a file with a single row
                 return 1
             rows = (self.clock.length(hold, self.contents.source) or 0) / step
+        elif hold.unit and (period := self.spec.period) and period.unit:
+            rows = hold.amount * hold.unit / (period.amount * period.unit)
         elif hold.unit:
             raise UserError(f"{place} is a time. Add `time:`, or give a number of rows.")
         if rows < 1 and not hold.unit:
@@ -146,19 +161,17 @@ class _Steps:
 
     def _mark_outages(self) -> None:
         for name, values in self.contents.numbers.items():
-            marked = self.spec.numbers[name].is_marked(values)
+            marked = marked_missing(self.spec, name, values)
             if name in self.spec.actions and marked.any():
                 low, high = self.spec.actions[name].limits
-                if (settable := marked & (low <= values) & (values <= high)).any():
+                by_mark = self.spec.numbers[name].is_marked(values)
+                if (settable := by_mark & (low <= values) & (values <= high)).any():
                     self._warn(
                         settable,
                         name,
                         "a setting inside the limits was taken as missing",
                         "If it is real, give `missing:` by column.",
                     )
-            if name in self.spec.valid:
-                low, high = self.spec.valid[name]
-                marked |= (as_float32(values) < low) | (as_float32(values) > high)
             if marked.any():
                 self.contents.numbers[name] = np.where(marked, OUTAGE, values)
 
