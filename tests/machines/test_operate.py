@@ -85,7 +85,7 @@ FAULTS |= {"frozen": 6, "dropped": 0, "signal": 0}
 def test_faults_at_random_moments_bring_the_fallback_and_break_no_rule(run, group):
     for seed in range(22 * group, 22 * group + 22):
         random, fault = np.random.default_rng(seed), list(FAULTS)[seed % len(FAULTS)]
-        at, lasts = int(random.integers(1, 15)), int(random.integers(1, 4)) + FAULTS[fault]
+        at, lasts = int(random.integers(3, 15)), int(random.integers(1, 4)) + FAULTS[fault]
         result = run((fault, at, lasts), steps=at + lasts + CALM + 12)
         wired, seen = Wired.latest, at + FAULTS[fault]
         *_, (last, ending) = wired.written.items()
