@@ -175,7 +175,7 @@ def test_collect_keeps_good_episodes_and_gives_up_on_an_impossible_return(capsys
         (f"{CARTPOLE} --ckpt_path nowhere", "nowhere: no such run"),
         ("fit --config naf_pendulum --env.id CartPole-v1", "needs continuous actions"),
         ("fit --config naf_pendulum --pretrain.method C", "needs a log"),
-        ("fit --config naf_pendulum --pretrain.method F", "pretrain.method is 'F'"),
+        ("fit --config naf_pendulum --pretrain.method G", "pretrain.method is 'G'"),
         (
             "fit --config naf_pendulum --pretrain.log LOG",
             "1 observation column(s) (obs_0), and Pendulum-v1 has 3",

@@ -57,7 +57,7 @@ def test_an_environment_that_normalizes_itself_is_refused():
 
 def test_callbacks_work_in_any_order(half_log):
     for name, order in (("forwards", 1), ("backwards", -1)):
-        callbacks = [Pretraining(log=half_log, updates=5), Evaluation(20, 1), Records(), Saver()]
+        callbacks = [Pretraining("E", half_log, updates=5), Evaluation(20, 1), Records(), Saver()]
         agent = NAF(EnvConfig("tests.toys:Machine-v0", simulated=True), learning_starts=5)
         train(agent, 40, *callbacks[::order], default_root_dir=name)
     first, second = Path("forwards"), Path("backwards")

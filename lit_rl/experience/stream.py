@@ -31,6 +31,7 @@ class Actor(Protocol):
 
     hparams: Any
     envs: Any
+    stage: Any
     interface: Interface
     clip_rewards: bool
     updates: int
@@ -115,14 +116,11 @@ class ExperienceStream(IterableDataset):
         yield from self._run_offline(self.offline) if self.offline else self._run_online(burst)
 
     def _run_offline(self, updates: range) -> Iterator[Batch]:
+        length = BURST_UPDATES if self.actor.stage.traced else BURST_UPDATES // 10  # it is slower
         while self.actor.updates in updates:
             yield self.source.draw(self.batch_size, self.steps)
             self.actor.after_offline_update(done := self.actor.updates - updates.start)
-            # A short stage is one whose updates are slow.
-            if (
-                not done % (BURST_UPDATES if len(updates) > 2 * BURST_UPDATES else 25)
-                or self._is_told_to_stop()
-            ):
+            if not done % length or self._is_told_to_stop():
                 return
 
     def _is_told_to_stop(self) -> bool:

@@ -85,6 +85,7 @@ class Units:
         self, x: Tensor, y: Tensor, checked: Tensor, updates: int, rng: torch.Generator
     ) -> None:
         """The rate halves whenever the checked rows stop gaining, and the best weights are kept."""
+        updates = min(updates, max(3 * CHECK_EVERY, len(x) // 2))  # a small log is soon learned
         rows, judges = (~checked).nonzero()[:, 0], checked.nonzero()[:, 0]
         judges = judges[:: 1 + len(judges) // 3000]
         best, kept, stalled, rate = self.error(x[judges], y[judges]), self.weights, 0, 1e-2

@@ -28,7 +28,7 @@ def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
     command = (
         f"{MACHINE} --model.hidden [8] --model.lr_end 0 --model.lr_steps 300 "
         f"--pretrain.log {half_log} --pretrain.updates 0 --pretrain.settling_steps 300 "
-        "--env.simulated true"
+        "--env.simulated true --pretrain.method E"
     )
     runs = [fit(f"{command} --stop.steps 260 --model.compile {flag}") for flag in ("false", "true")]
     assert_alike(runs)

@@ -20,6 +20,7 @@ from tests.toys import Machine
 
 MU, CRITIC = {"mu", "mu_target"}, {"critic", "critic_target"}
 STATES = np.linspace(-0.9, 0.9, 7)[:, None]
+QUICK = "--pretrain.method E --pretrain.updates 5"
 
 
 class Stages(BurstCallback):
@@ -99,7 +100,7 @@ def test_cloning_recovers_the_operator(offline_run, half_log):
 
 
 def test_an_untrained_policy_does_not_pass(half_log):
-    run = fit(f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 0")
+    run = fit(f"--config naf_offline --pretrain.log {half_log} {QUICK} --pretrain.updates 0")
     assert evaluate_on_log(run, half_log).as_dict()["imitation"] != "better than the baselines"
 
 
@@ -196,7 +197,7 @@ def test_method_e_turns_back_only_when_returns_fall(half_log, caplog, sabotaged)
 def test_a_real_machine_is_opened_once_and_every_step_is_counted(half_log):
     Machine.opened = 0
     Machine.actions.clear()
-    run = fit(f"{MACHINE} --pretrain.log {half_log} --pretrain.updates 20 --stop.steps 57")
+    run = fit(f"{MACHINE} --pretrain.log {half_log} {QUICK} --stop.steps 57")
     assert (Machine.opened, len(Machine.actions), rows(run, "evaluations")) == (1, 57, [])
     fit(f"--ckpt_path {run} --stop.steps 70")
     assert (Machine.opened, len(Machine.actions)) == (2, 70)  # no old action was repeated
@@ -205,7 +206,7 @@ def test_a_real_machine_is_opened_once_and_every_step_is_counted(half_log):
 
 def test_a_log_that_has_changed_is_refused_on_resume(half_log):
     shutil.copy(half_log, "log.csv")
-    run = fit(f"{MACHINE} --pretrain.log log.csv --pretrain.updates 5 --stop.steps 5")
+    run = fit(f"{MACHINE} --pretrain.log log.csv {QUICK} --stop.steps 5")
     pl.read_csv(half_log).with_columns(reward=pl.lit(1.0)).write_csv("log.csv")
     with pytest.raises(UserError, match="has changed since"):
         fit(f"--ckpt_path {run} --stop.steps 10")

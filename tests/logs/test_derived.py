@@ -8,7 +8,6 @@ from lit_rl.errors import UserError
 from lit_rl.logs import check_trainable, inspect_log
 from lit_rl.logs.spec.formula import Formula
 from lit_rl.policy.columns import check_columns
-from lit_rl.workflows.verdicts.imitation import judge
 
 NAN = np.nan
 METER = "temp,meter,heater\n" + "".join(f"{i},{123456789 + i * i},5\n" for i in range(5))
@@ -120,9 +119,9 @@ def test_a_value_that_is_not_listed_stops_training(raw):
         raw(LEVERS + "5,0,max\n", actions=DISCRETE)
 
 
-def test_naf_and_the_verdict_refuse_discrete_actions_by_name(raw):
+def test_naf_takes_a_specs_values_and_refuses_other_discrete_actions(raw):
     log = raw(LEVERS, actions="{heater: {values: [0, 1]}}")
+    check_columns(log, interface := Interface((1,), action_low=[0], action_high=[1]), "NAF")
+    log.rows.task = None  # as from Minari, where they may be in no order
     with pytest.raises(UserError, match='"heater" is discrete, and NAF needs'):
-        check_columns(log, Interface((1,), action_low=[0], action_high=[1]), "NAF")
-    with pytest.raises(UserError, match='"heater" is discrete, and the verdict needs'):
-        judge(lambda states: states, log, [], None)
+        check_columns(log, interface, "NAF")

@@ -30,6 +30,7 @@ FUNCTIONS = {
     "max": lambda x, y, *more: reduce(np.maximum, (x, y, *more)),
     "clip": lambda x, low, high: np.clip(x, low, high),
 }
+DEEPEST = 200  # operations inside one another, which Python evaluates by recursion
 OVER_ROWS = ("lag", "diff", "mean", "next")
 OPERATORS: dict[type, Callable] = {
     ast.Add: np.add,
@@ -76,7 +77,7 @@ class Formula:
             # Pairs of a column and a word that it is compared with, which `bind` makes a number.
             self.words: list[Any] = [*filter(None, map(_column_and_word, ast.walk(self.tree)))]
             nodes = [x for x in ast.walk(self.tree) if x not in [word for _, word in self.words]]
-            if not all(map(_is_arithmetic, nodes)):
+            if not all(map(_is_arithmetic, nodes)) or _depth(self.tree) > DEEPEST:
                 raise SyntaxError
             called: list[Any] = [node.func for node in nodes if isinstance(node, ast.Call)]
             self.looks_ahead = any(function.id == "next" for function in called)
@@ -181,6 +182,10 @@ def _column_and_word(node: ast.AST) -> tuple[ast.Name, ast.Constant] | None:
         ):
             return name, word
     return None
+
+
+def _depth(node: ast.AST) -> int:
+    return 1 + max(map(_depth, ast.iter_child_nodes(node)), default=0)
 
 
 def _is_arithmetic(node: ast.AST) -> bool:
