@@ -1,6 +1,6 @@
 """Method F on NeoRL-2's logs (CC BY 4.0), scored in its simulators, and on the weak Pendulum log.
 
-python benchmarks/neorl.py SIMULATORS LOGS OUT [--tasks DMSD ...] [--seeds 1 2 3]
+python benchmarks/neorl.py SIMULATORS LOGS OUT [--tasks DMSD ...] [--seeds 11 12 13]
 
 SIMULATORS is a checkout of polixir/NeoRL2, and LOGS a folder that holds the .npz files of
 polixir/neorl2_dataset at any depth. The cheetah needs mujoco, and the simulators SciPy.
@@ -79,7 +79,7 @@ if __name__ == "__main__":
     for name in ("simulators", "logs", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--tasks", nargs="+", default=list(EPISODES))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     options = parser.parse_args()
     sys.path.append(str(options.simulators))
     import neorl2  # noqa: F401  (registers the simulators)

@@ -1,6 +1,6 @@
 """Method F and its forecasts on six plants, each with three operators, against the true equations.
 
-python benchmarks/plant_suite.py OUT [--seeds 1 2 ...] [--plants sump ...] [--operators sloppy ...]
+python benchmarks/plant_suite.py OUT [--seeds 11 ...] [--plants sump ...] [--operators sloppy ...]
 
 Each case is kept in OUT, so a study that is stopped goes on. The summary covers all that is there,
 what neorl.py wrote included.
@@ -88,7 +88,7 @@ def summarise(out: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seeds", nargs="*", type=int, default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[11, 12, 13, 14, 15])
     parser.add_argument("--plants", nargs="+", default=list(PLANTS), choices=list(PLANTS))
     parser.add_argument("--operators", nargs="+", default=OPERATORS, choices=OPERATORS)
     parser.add_argument("--workers", type=int, default=-1)

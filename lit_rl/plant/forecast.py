@@ -1,5 +1,6 @@
 """What a policy would earn beside the operator, and how sure that is."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 from lit_rl.logs import OperatorLog
 from lit_rl.plant.history import History, find_history
 from lit_rl.plant.model import SHORTEST_STRETCH, Controller, Plant, obstacle
-from lit_rl.plant.regression import Worlds
+from lit_rl.plant.regression import AS_FITTED, Worlds
 from lit_rl.plant.tape import Stretches, Tape
 
 BETTER, WORSE, CANNOT_TELL = "better than the operator", "worse than the operator", "cannot tell"
@@ -42,6 +43,7 @@ class Trial(NamedTuple):
     levers: Tensor
     after: Tensor
     rewards: Tensor
+    elsewhere: Tensor  # one world's rewards on rows from all over the log
 
 
 class Judgement(NamedTuple):
@@ -56,10 +58,8 @@ class Judges:
 
     def __init__(self, log: OperatorLog, unseen: OperatorLog) -> None:
         self.tape = tape = Tape(log)
-        starts, lengths = tape.pieces(np.isin(tape.log.index, unseen.index), LONGEST)
-        kept = np.flatnonzero(lengths >= SHORTEST_STRETCH)
-        kept = kept[:: 1 + lengths[kept].sum() // MOST_ROWS]
-        self.starts, self.lengths = starts[kept], lengths[kept]
+        self.starts, self.lengths = self._pieces(np.isin(tape.log.index, unseen.index))
+        self.everywhere = self._pieces(np.ones(len(tape), bool))
         self.obstacle = obstacle(tape)
         if not self.obstacle and self.lengths.sum() < FEWEST_ROWS:
             self.obstacle = (
@@ -76,38 +76,49 @@ class Judges:
     def plant(self) -> Plant:
         return Plant(self.tape, self.history, MEMBERS, SEED)
 
-    @cached_property
-    def rows(self) -> Tensor:
-        pieces = zip(self.starts, self.lengths, strict=True)
-        return torch.cat([torch.arange(start, start + length) for start, length in pieces])
+    def _pieces(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        starts, lengths = self.tape.pieces(chosen, LONGEST)
+        kept = np.flatnonzero(lengths >= SHORTEST_STRETCH)
+        kept = kept[:: 1 + lengths[kept].sum() // MOST_ROWS]
+        return starts[kept], lengths[kept]
 
     @cached_property
     def operator(self) -> Trial:
-        assert self.tape.rewards is not None
-        parts = self.tape.levers, self.tape.after, self.tape.rewards
-        return Trial(*(part[self.rows][None] for part in parts))
+        tape, rows = self.tape, _rows(self.starts, self.lengths)
+        assert tape.rewards is not None
+        levers, after, rewards = (x[rows][None] for x in (tape.levers, tape.after, tape.rewards))
+        return Trial(levers, after, rewards, tape.rewards[_rows(*self.everywhere)])
+
+    def try_out(self, controller: Controller) -> Trial:
+        levers, after, rewards = self._roll(controller, self.starts, self.lengths, self.worlds)
+        *_, elsewhere = self._roll(controller, *self.everywhere, AS_FITTED)
+        return Trial(levers, after, rewards, elsewhere[0])
 
     @torch.no_grad()
-    def try_out(self, controller: Controller) -> Trial:
+    def _roll(
+        self, controller: Controller, starts: np.ndarray, lengths: np.ndarray, worlds: Worlds
+    ) -> list[Tensor]:
         rows, parts = [], []
-        kinds = np.log2(self.lengths).astype(int)  # so that short ones do not wait for long ones
+        kinds = np.log2(lengths).astype(int)  # so that short ones do not wait for long ones
         for kind in np.unique(kinds):
-            stretches = Stretches.of(self.starts[kinds == kind], self.lengths[kinds == kind])
-            rollout = self.plant.roll(controller, stretches, self.worlds)
+            stretches = Stretches.of(starts[kinds == kind], lengths[kinds == kind])
+            rollout = self.plant.roll(controller, stretches, worlds)
             parts.append([part.transpose(0, 1)[:, stretches.going] for part in rollout])
             rows.append(stretches.rows[stretches.going])
         order = torch.cat(rows).argsort()
-        return Trial(*(torch.cat(own, 1)[:, order] for own in zip(*parts, strict=True)))
+        return [torch.cat(own, 1)[:, order] for own in zip(*parts, strict=True)]
 
     def gain(self, trial: Trial, over: Trial) -> tuple[float, float]:
         """The mean, and the half width of its interval."""
         gains = (trial.rewards - over.rewards).double()
         by_world, as_fitted = gains.mean(1), self.worlds.size == 0
-        mean = by_world[as_fitted].mean()
         doubt = (by_world.view(MEMBERS, -1) - by_world[as_fitted, None])[:, 1:].square().mean()
-        rewards = trial.rewards[as_fitted].double().mean(0)
-        chance = max(_variance_of_mean(gains[as_fitted].mean(0)), _variance_of_mean(rewards))
-        return float(mean), DEVIATIONS * float(by_world[as_fitted].var() + doubt + chance) ** 0.5
+        chance = max(
+            _chance(gains[0], trial.elsewhere - over.elsewhere),
+            _chance(trial.rewards[0], trial.elsewhere),
+        )
+        model = DEVIATIONS * float(by_world[as_fitted].var() + doubt) ** 0.5
+        return float(by_world[as_fitted].mean()), math.hypot(model, chance)
 
     def time_past_limits(self, trial: Trial) -> float:
         low, high = self.tape.limits
@@ -167,6 +178,20 @@ class Judges:
         return Judgement(verdict, reason, forecast, limits)
 
 
-def _variance_of_mean(series: Tensor) -> float:
+def _rows(starts: np.ndarray, lengths: np.ndarray) -> Tensor:
+    return torch.cat([torch.arange(a, a + n) for a, n in zip(starts, lengths, strict=True)])
+
+
+def _chance(unseen: Tensor, elsewhere: Tensor) -> float:
+    """How far the unseen rows' mean may be from the long run's.
+
+    They may have been a quiet spell, which only the rest of the log can show.
+    """
+    apart = abs(float(unseen.double().mean() - elsewhere.double().mean()))
+    return max(_reach_of_mean(unseen), apart + _reach_of_mean(elsewhere))
+
+
+def _reach_of_mean(series: Tensor) -> float:
     """From long blocks, since neighbouring rows are not independent."""
-    return float(torch.stack([part.mean() for part in series.tensor_split(BLOCKS)]).var() / BLOCKS)
+    means = torch.stack([part.mean() for part in series.double().tensor_split(BLOCKS)])
+    return DEVIATIONS * float(means.var() / BLOCKS) ** 0.5

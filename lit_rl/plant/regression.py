@@ -36,6 +36,9 @@ class Worlds(NamedTuple):
         return Worlds(member, torch.arange(len(member)) % DRAWS, sizes)
 
 
+AS_FITTED = Worlds.every(members=1, draws=0)
+
+
 class Versions(NamedTuple):
     """One function for each world, from (worlds, rows, inputs) to (worlds, rows, outputs)."""
 

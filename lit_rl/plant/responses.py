@@ -8,11 +8,10 @@ from torch import Tensor
 from lit_rl.logs import OperatorLog
 from lit_rl.plant.forecast import Judges
 from lit_rl.plant.model import Controller, Plant, obstacle
-from lit_rl.plant.regression import Worlds
+from lit_rl.plant.regression import AS_FITTED
 from lit_rl.plant.tape import Stretches, Tape
 
 STEPS, LONGEST = 60, 300
-AS_FITTED = Worlds(torch.tensor([0]), torch.tensor([0]), torch.tensor([0.0]))
 SLIGHT = 0.1  # of a reading's deviation in the log
 CLEAR = 4.0  # deviations, at the clearest of many steps and readings
 

@@ -59,7 +59,16 @@ def test_the_forecast_holds_the_true_reward(judges, rule, verdict):
     said, _, forecast, _ = judge(judges, rule)
     assert said == verdict
     assert forecast.low < earnings(rule) < forecast.high
-    assert forecast.operator == pytest.approx(judges.tape.rewards[judges.rows].mean())
+    assert forecast.operator == pytest.approx(judges.tape.rewards[judges.starts[0] :].mean())
+
+
+def test_a_quiet_spell_in_the_unseen_rows_does_not_flatter_a_policy():
+    table = play(sloppy()).with_columns(  # the target moves nothing but the operator
+        target=pl.when(pl.col("run") < 16).then("target").otherwise(150.0)
+    )
+    said, _, forecast, _ = judge(judges_of(table), lambda temp, *_: 50 + 0 * temp)
+    assert forecast.low < earnings(lambda *_: 50) < forecast.policy - 3
+    assert said == CANNOT_TELL
 
 
 def test_there_is_no_figure_for_a_policy_far_beyond_the_log(judges):

@@ -21,8 +21,8 @@ def run(tmp_path_factory):
 def cloned(tmp_path_factory, half_log):
     folder = tmp_path_factory.mktemp("cloned")
     return fit(
-        f"{MACHINE} --pretrain.log {half_log} --pretrain.updates 1 --stop.steps 0 --folder {folder} "
-        "--pretrain.method E"
+        f"{MACHINE} --pretrain.log {half_log} --pretrain.updates 1 --stop.steps 0 "
+        f"--folder {folder} --pretrain.method E"
     )
 
 
