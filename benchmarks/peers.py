@@ -25,16 +25,16 @@ def _time_sb3(model: Any, work: Any) -> float:
     return clock.each
 
 
-def make_sb3_dqn(env_id: str, envs: int, **settings: Any) -> Any:
+def make_sb3_dqn(env_id: str, envs: int, device: str = "cpu", **settings: Any) -> Any:
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
     if not env_id.startswith("ALE/"):
-        return DQN("MlpPolicy", make_vec_env(env_id, envs), device="cpu", **settings)
+        return DQN("MlpPolicy", make_vec_env(env_id, envs), device=device, **settings)
     plain = {"frameskip": 1, "repeat_action_probability": 0.0}
     env = VecFrameStack(make_atari_env(f"ale_py:{env_id}", envs, env_kwargs=plain), 4)
-    return DQN("CnnPolicy", env, device="cpu", **settings)
+    return DQN("CnnPolicy", env, device=device, **settings)
 
 
 def sb3_dqn(work: Any, threads: int = 1) -> float:
@@ -42,6 +42,7 @@ def sb3_dqn(work: Any, threads: int = 1) -> float:
     model = make_sb3_dqn(
         work.env,
         work.steps_per_update,
+        work.device,
         train_freq=1,
         batch_size=work.batch,
         buffer_size=REPLAY,
@@ -55,7 +56,7 @@ def sb3_dqn(work: Any, threads: int = 1) -> float:
     return _time_sb3(model, work)
 
 
-def make_sb3_td3(env_id: str, hidden: list[int], **settings: Any) -> Any:
+def make_sb3_td3(env_id: str, hidden: list[int], device: str = "cpu", **settings: Any) -> Any:
     from stable_baselines3 import TD3
     from stable_baselines3.common.noise import NormalActionNoise
 
@@ -63,13 +64,15 @@ def make_sb3_td3(env_id: str, hidden: list[int], **settings: Any) -> Any:
     noise = NormalActionNoise(*np.full((2, *env.action_space.shape), [[0], [0.1]]))
     network = FUSED | {"net_arch": hidden}
     return TD3(
-        "MlpPolicy", env, action_noise=noise, policy_kwargs=network, device="cpu", **settings
+        "MlpPolicy", env, action_noise=noise, policy_kwargs=network, device=device, **settings
     )
 
 
 def sb3_td3(work: Any) -> float:
     _use_threads(1)
-    model = make_sb3_td3(work.env, work.hidden, batch_size=work.batch, learning_starts=WARM_UP)
+    model = make_sb3_td3(
+        work.env, work.hidden, work.device, batch_size=work.batch, learning_starts=WARM_UP
+    )
     return _time_sb3(model, work)
 
 

@@ -1,6 +1,7 @@
 """Seconds for a step of training, or for an update offline, once it is under way."""
 
 import json
+import shutil
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ class Work(NamedTuple):
     batch: int
     steps_per_update: int = 1  # and as many environments
     seconds: float = 3.0
+    device: str = "cpu"
 
     def clock(self) -> Clock:
         return Clock(settling=400, seconds=self.seconds)
@@ -38,6 +40,7 @@ def ours(work: Work, options: str, counter: str = "steps") -> float:
         [
             *options.split(),
             f"--model.hidden={json.dumps(work.hidden)}",
+            f"--trainer.accelerator={work.device}",
             f"--model.batch_size={work.batch}",
             f"--model.learning_starts={peers.WARM_UP}",
             f"--trainer.callbacks+={__name__}.Timer",
@@ -109,6 +112,25 @@ def offline_cases(actions: int) -> dict:
     }
 
 
+def gpu_cases(work: Work) -> dict:
+    """On readings both libraries are also timed on a core, which may be quicker."""
+    gpu = work._replace(device="cuda")
+    if work.env.startswith("ALE/"):
+        return {
+            "SB3 DQN": partial(peers.sb3_dqn, gpu),
+            "DQN": partial(dqn, gpu),
+            "WeightedDQN": partial(dqn, gpu, model="WeightedDQN"),
+        }
+    sides = {"SB3 DQN": peers.sb3_dqn, "DQN": dqn}
+    if work.env != "CartPole-v1":
+        sides = {"SB3 TD3": peers.sb3_td3, "NAF": partial(online, options="--model NAF")}
+    return {
+        f"{name}, {own.device}": partial(side, own)
+        for name, side in sides.items()
+        for own in (gpu, work)
+    }
+
+
 GROUPS = {
     "cartpole-small": vector_cases(Work("CartPole-v1", [64, 64], 32, 4)),
     "cartpole-large": vector_cases(Work("CartPole-v1", [256, 256], 256, 4)),
@@ -119,3 +141,11 @@ GROUPS = {
     "offline-1": offline_cases(1),
     "offline-20": offline_cases(20),
 }
+if shutil.which("nvidia-smi"):  # asking torch would import it before the commands that are timed
+    GROUPS |= {
+        "gpu-pong-32": gpu_cases(Work("ALE/Pong-v5", [512], 32, 4)),
+        "gpu-pong-256": gpu_cases(Work("ALE/Pong-v5", [512], 256, 16)),
+        "gpu-cartpole-small": gpu_cases(Work("CartPole-v1", [64, 64], 32, 4)),
+        "gpu-cartpole-large": gpu_cases(Work("CartPole-v1", [256, 256], 256, 4)),
+        "gpu-online-20": gpu_cases(Work("tasks:Levers20-v0", [256, 256], 256)),
+    }

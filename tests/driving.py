@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from lightning import Callback, Trainer, seed_everything
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -21,6 +22,8 @@ MACHINE = (
     "--config naf_pendulum --env.id tests.toys:Machine-v0 --evaluation.every 0 "
     "--model.learning_starts 200"
 )
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 def fit(command):
@@ -28,10 +31,10 @@ def fit(command):
     return fit_workflow([*shlex.split(command), "--trainer.enable_progress_bar=false"]).folder
 
 
-def start(command, python=("-m", "lit_rl"), **options):
+def start(command, python=("-m", "lit_rl"), variables=None, **options):
     return subprocess.Popen(
         [sys.executable, *python, *shlex.split(command)],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | (variables or {}),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

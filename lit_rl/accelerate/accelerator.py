@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from lit_rl.accelerate.adam import Adam
 from lit_rl.accelerate.compiled import compiled
+from lit_rl.accelerate.graphed import graphed, repeatably
 from lit_rl.accelerate.reads import Reads, Untraceable
 from lit_rl.accelerate.traced import traced
 from lit_rl.errors import UserError, require
@@ -47,7 +48,8 @@ class Accelerator:
     """For functions of tensors that use a module and its optimizers.
 
     Whatever goes wrong in making a trace leaves the function to run as written. With `compiles`,
-    which the user has asked for, it is refused instead.
+    which the user has asked for, it is refused instead. On a GPU a trace is a CUDA graph, and a
+    function must itself move its arguments there.
     """
 
     def __init__(
@@ -60,6 +62,10 @@ class Accelerator:
     ) -> None:
         self.module, self.optimizers, self.compiles = module, optimizers, compiles
         self.lasting_obstacle, self.trusted = obstacle, trusted
+        self.device = next(module.parameters()).device
+        self.gpus = [self.device] if self.device.type == "cuda" else []
+        if self.device.type != "cpu" and (compiles or not self.gpus):
+            self.lasting_obstacle = "on a GPU"
         self.shortcuts: dict[Hashable, Shortcut] = {}
         self.assumed: list | None = None
         self.postponed: Callable[[], None] | None = None
@@ -106,6 +112,8 @@ class Accelerator:
 
     def run(self, key: Hashable, work: Work, arguments: Arguments, urgent: bool = False) -> Results:
         """`key` stands for the work. If it is `urgent`, a trace is made in some other call."""
+        if self.gpus:
+            work = partial(repeatably, work)
         if self.assumed is None:
             return work(*arguments)
         for optimizer in self.optimizers:
@@ -160,10 +168,11 @@ class Accelerator:
             for setting in (group := optimizer.param_groups[0]).keys() - {"lr", "params"}:
                 reads.note(group, setting)
         try:
-            with torch.inference_mode(False), reads.rehearsing():
+            with torch.inference_mode(False), reads.rehearsing(self.gpus):
                 # This call also settles whatever is settled on first use, which is not recorded.
-                reads.watch(partial(flat, *_copies(arguments)))
-                function = (compiled if self.compiles else traced)(flat, _copies(arguments))
+                reads.watch(partial(flat, *_copies(arguments, self.device)))
+                make = graphed if self.gpus else compiled if self.compiles else traced
+                function = make(flat, _copies(arguments, self.device))
         except UserError:
             raise
         except Exception as error:
@@ -181,25 +190,28 @@ class Accelerator:
         assert shortcut.quick
         assert shortcut.reads
         tensors, theirs = shortcut.reads.tensors.values(), None
-        with torch.inference_mode(False), shortcut.reads.rehearsing():
+        with torch.inference_mode(False), shortcut.reads.rehearsing(self.gpus):
             try:
                 outputs = shortcut.quick(*[None if x is None else x.clone() for x in arguments])
-                theirs = _copies([*outputs.values(), *tensors, torch.get_rng_state()])
+                theirs = _copies([*outputs.values(), *tensors, *self._generators()])
             except Exception as error:
                 self._give_up(shortcut, f"fails with {error!r}")
         results = work(*arguments)
-        ours = [*results.values(), *tensors, torch.get_rng_state()]
+        ours = [*results.values(), *tensors, *self._generators()]
         if theirs and len(ours) == len(theirs) and all(map(torch.equal, ours, theirs, strict=True)):
             shortcut.proven = True
         else:
             self._give_up(shortcut, "gives other numbers")
         return results
 
+    def _generators(self) -> list[Tensor]:
+        return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self.gpus)]
+
     def _give_up(self, shortcut: Shortcut, cause: str) -> None:
         require(not self.compiles, "model.compile", True, f"false for an agent whose code {cause}")
         shortcut.quick, shortcut.wait, shortcut.failure = None, math.inf, cause
 
 
-def _copies(parts: Arguments) -> list[Tensor]:
-    layout = torch.contiguous_format
-    return [part.detach().clone(memory_format=layout) for part in parts if part is not None]
+def _copies(parts: Arguments, device: torch.device | None = None) -> list[Tensor]:
+    form: dict[str, Any] = {"device": device, "memory_format": torch.contiguous_format}
+    return [part.detach().to(**form, copy=True) for part in parts if part is not None]

@@ -16,12 +16,16 @@ class Adam(torch.optim.Adam):
     def __init__(self, weights: list[torch.nn.Parameter], **settings: Any) -> None:
         settings.setdefault("fused", True)
         super().__init__(weights, **settings)
-        self._rate, self._rate_is = torch.zeros((), dtype=torch.float64), 0.0
+        first = self.param_groups[0]["params"][0]
+        # As each device's kernel takes it.
+        dtype, device = (torch.float32, first.device) if first.is_cuda else (torch.float64, "cpu")
+        self._rate, self._rate_is = torch.zeros((), dtype=dtype, device=device), 0.0
 
     def read_rate(self) -> Tensor:
         """The learning rate, in a tensor that a trace sees change."""
         if (rate := self.param_groups[0]["lr"]) != self._rate_is:
-            self._rate_is = float(self._rate.fill_(rate))
+            self._rate_is = float(rate)
+            self._rate.fill_(rate)
         return self._rate
 
     @property
@@ -59,7 +63,7 @@ class Adam(torch.optim.Adam):
                 [state["exp_avg_sq"] for state in states],
                 [],
                 steps,
-                lr=self.read_rate() if steps[0].is_cpu else group["lr"],
+                lr=group["lr"] if steps[0].is_mps else self.read_rate(),
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
                 weight_decay=group["weight_decay"],

@@ -71,11 +71,11 @@ class Reads:
         return "a collection or a tensor's data"
 
     @contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """Whatever is done inside to the tensors and to torch's generator is undone."""
+    def rehearsing(self, gpus: list[torch.device]) -> Iterator[None]:
+        """Whatever is done inside to the tensors and to torch's generators is undone."""
         self._saved = {key: tensor.detach().clone() for key, tensor in self.tensors.items()}
         try:
-            with torch.random.fork_rng(devices=[]):
+            with torch.random.fork_rng(devices=gpus):
                 yield
         finally:
             for key, values in self._saved.items():

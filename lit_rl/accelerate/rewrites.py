@@ -83,7 +83,8 @@ def _work_out_once(graph: fx.Graph, held: list[Tensor]) -> list[Tensor]:
             value = node.target(values[sources[0]], *node.args[1:], **node.kwargs)
         elif getattr(node.target, "overloadpacket", None) in FILLS and _is_only_read(node):
             fill = node.args[0] if node.target is aten.scalar_tensor.default else 0
-            value = torch.empty_strided(form.shape, form.stride, dtype=form.dtype)
+            device = node.meta["val"].device
+            value = torch.empty_strided(form.shape, form.stride, dtype=form.dtype, device=device)
             value.fill_(1 if node.target is aten.ones_like.default else fill)
         else:
             continue

@@ -29,7 +29,12 @@ def record(
     module = make_fx(function, decompositions)(*examples)
     if any(map(_has_varying_shape, module.graph.nodes)):
         raise Untraceable("makes a tensor whose shape depends on the data")
-    return _lift(module)
+    values = [node.meta.get("val") for node in module.graph.nodes]
+    module, held = _lift(module)
+    # A CUDA graph would repeat none of the host's work, and keep the values that it gave.
+    if len({own.device for own in (*values, *held) if isinstance(own, Tensor)}) > 1:
+        raise Untraceable("uses a tensor on another device")
+    return module, held
 
 
 def traced(function: Function, examples: Sequence[Tensor]) -> Function:

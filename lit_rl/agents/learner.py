@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lit_rl.agents.off_policy import OffPolicyAgent
 
 PRIORITIES = ""  # among an update's results, whose other names are those of metrics
-NOT_PLAIN = "with a GPU, several devices, mixed precision, a profiler or gradient hooks"
+NOT_PLAIN = "with several devices, mixed precision, a profiler or gradient hooks"
 
 
 class Task(NamedTuple):
@@ -42,7 +42,7 @@ class Learner:
         self.schedules: list[Any] = trainer.lr_scheduler_configs
         self.shared = trainer.world_size > 1
         self.progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
-        obstacle = None if self.plain and self.device.type == "cpu" else NOT_PLAIN
+        obstacle = None if self.plain else NOT_PLAIN
         self.accelerator = Accelerator(
             agent, self.optimizers, agent.hparams.compile, obstacle, trusted=(__name__,)
         )

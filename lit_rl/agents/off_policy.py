@@ -174,7 +174,11 @@ class OffPolicyAgent(LightningModule):
 
     def on_train_start(self) -> None:
         self.learner = Learner(self)
+        self.storage.frames.serve(self.device)
         self.reporter.start()
+
+    def teardown(self, stage: str) -> None:
+        self.storage.frames.serve(self.device)  # Lightning has moved the networks back
 
     def training_step(self, burst: Burst) -> None:
         burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)

@@ -45,9 +45,11 @@ def is_plain(trainer: Trainer) -> bool:
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     hooked = [(hook, own) for own in (trainer.lightning_module, *callbacks) for hook in HOOKS]
     hooked += [("on_before_optimizer_step", own) for own in callbacks]
+    # bfloat16 needs no scaling of the loss, and a CUDA graph holds its conversions.
+    precisions = ["32-true"] + ["bf16-mixed"] * (trainer.strategy.root_device.type == "cuda")
     return (
         isinstance(trainer.strategy, SingleDeviceStrategy)
-        and trainer.precision == "32-true"
+        and trainer.precision in precisions
         and isinstance(trainer.profiler, PassThroughProfiler)  # type: ignore[attr-defined]
         and not any(is_overridden(hook, own) for hook, own in hooked if hasattr(own, hook))
     )

@@ -38,7 +38,10 @@ def policy_state(agent: OffPolicyAgent) -> dict[str, Any]:
 def rank_state(agent: OffPolicyAgent) -> dict[str, Any]:
     """What differs from rank to rank."""
     tracked = {name: (float(total), n) for name, (total, n) in agent.reporter.tracked.items()}
-    return agent.stream.rank_state() | {"torch_rng": torch.get_rng_state(), "tracked": tracked}
+    state = agent.stream.rank_state() | {"torch_rng": torch.get_rng_state(), "tracked": tracked}
+    if (device := agent.trainer.strategy.root_device).type == "cuda":
+        state["cuda_rng"] = torch.cuda.get_rng_state(device)
+    return state
 
 
 def save(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
@@ -82,6 +85,8 @@ def _resume(agent: OffPolicyAgent, checkpoint: dict[str, Any]) -> None:
         state = read_checkpoint(Path(str(agent.trainer.ckpt_path)).with_name(name))
     agent.stream.load_rank_state(state)
     torch.set_rng_state(state["torch_rng"].clone())
+    if (device := agent.trainer.strategy.root_device).type == "cuda" and "cuda_rng" in state:
+        torch.cuda.set_rng_state(state["cuda_rng"].clone(), device)
     agent.reporter.tracked = {
         name: (float(own[0]), own[1]) for name, own in state["tracked"].items()
     }

@@ -10,6 +10,7 @@ from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.plugins.io import TorchCheckpointIO
+from lightning.pytorch.utilities import move_data_to_device
 
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.saved_state import policy_state, rank_state
@@ -32,7 +33,8 @@ class CheckpointFiles(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None
     ) -> None:
-        write_checkpoint(checkpoint, path)
+        # With a GPU's tensors in it, a plain `torch.load` would need a GPU.
+        write_checkpoint(move_data_to_device(checkpoint, "cpu"), path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         return read_checkpoint(path)

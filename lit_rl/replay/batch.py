@@ -25,10 +25,12 @@ class Batch(NamedTuple):
     def join(parts: list[Batch]) -> Batch:
         if len(parts) == 1:
             return parts[0]
+        if not (last := parts[-1].obs).is_cpu:  # replay's frames are on a GPU, and a log's are not
+            parts = [part.to(last.device) for part in parts]
         columns = list(map(torch.cat, zip(*[part[:6] for part in parts], strict=True)))
         if any(part.weight is not None for part in parts):
             weights = [
-                torch.ones(len(own.obs)) if own.weight is None else own.weight for own in parts
+                torch.ones_like(own.reward) if own.weight is None else own.weight for own in parts
             ]
             columns.append(torch.cat(weights))
         return Batch(*columns)._replace(slots=parts[-1].slots)

@@ -12,6 +12,8 @@ PEAK_DECAY = 0.9  # per step of the environments, so an early outlier is soon fo
 LEAST_ERROR = 1e-8  # no slot becomes impossible to draw
 MOST_ERROR = 1e38  # nor does an overflow make the total infinite
 
+type Reports = list[tuple[np.ndarray, torch.Tensor]]  # slots, and their errors
+
 
 class Sampler(Stateful):
     """Draws uniformly. Subclasses draw by the errors that the agent reports."""
@@ -67,11 +69,22 @@ class WeightedSampler(Sampler):
         self.exponent, self.correction = exponent, correction
         self.tree = SumTree(capacity)
         self.peak: float | None = None
-        self._reported: list[tuple[np.ndarray, torch.Tensor]] = []
+        self._reported: Reports = []
+        self._put_off: tuple[Reports, np.ndarray] | None = None  # the latest call of `add`
 
     def add(self, slots: np.ndarray) -> None:
-        self.settle()
-        self.tree.set(slots, self.peak or 1.0)
+        self._catch_up()
+        reported, self._reported = self._reported, []
+        self._put_off = reported, slots
+        # A GPU's errors are read after its next actions, which have waited for them anyway.
+        if not reported or reported[0][1].is_cpu:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self._put_off:
+            (reported, slots), self._put_off = self._put_off, None
+            self._weigh(reported)
+            self.tree.set(slots, self.peak or 1.0)
 
     def update(self, slots: np.ndarray, errors: torch.Tensor) -> None:
         # Kept until the next step, so that updates need not wait for the device.
@@ -79,10 +92,14 @@ class WeightedSampler(Sampler):
 
     def settle(self) -> None:
         """Turn the reported errors into weights."""
-        if not self._reported:
-            return
-        slots, errors = zip(*self._reported, strict=True)
+        self._catch_up()
+        self._weigh(self._reported)
         self._reported = []
+
+    def _weigh(self, reported: Reports) -> None:
+        if not reported:
+            return
+        slots, errors = zip(*reported, strict=True)
         measured = (torch.cat(errors) if errors[1:] else errors[0]).cpu().numpy().astype(np.float64)
         weights = np.minimum(np.fmax(measured, LEAST_ERROR), MOST_ERROR) ** self.exponent
         most = float(weights.max())
@@ -93,6 +110,7 @@ class WeightedSampler(Sampler):
         self.tree.set(np.concatenate(slots), weights)
 
     def draw(self, count: int, filled: int) -> tuple[np.ndarray, np.ndarray | None]:
+        self._catch_up()
         # One draw from each equal share of the total, which lowers the variance of a batch.
         slots = self.tree.find((np.arange(count) + self.rng.random(count)) / count)
         if slots is None:

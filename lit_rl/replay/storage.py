@@ -36,7 +36,7 @@ class Storage(Stateful):
         least = envs * n_step
         require(capacity >= least, "model.replay_size", capacity, f"{least} or more")
         self.envs, self.gamma, self.n_step = envs, gamma, n_step
-        self.interface = interface
+        self.interface, self.frame_shape = interface, interface.frame_shape
         self.capacity = capacity // envs * envs
         depth = interface.observation_shape[0] if interface.stacked else 1
         action = () if interface.choices else (len(interface.action_low),)
@@ -49,7 +49,7 @@ class Storage(Stateful):
             "reward": ((), "float32"),
             "discount": ((), "float32"),
         }
-        frame = (interface.frame_shape, interface.observation_dtype)
+        frame = (self.frame_shape, interface.observation_dtype)
         _check_memory(key, capacity, [frame, *columns.values()])
         self.columns = {
             name: np.zeros((self.capacity, *shape), dtype)
@@ -121,8 +121,8 @@ class Storage(Stateful):
         self.columns["next_obs"][slots] = self.stacks[env]
 
     def observations(self, slots: np.ndarray, column: str = "obs") -> torch.Tensor:
-        frames = self.frames.frames.take(self.columns[column].take(slots, 0), 0)
-        return torch.from_numpy(frames.reshape(-1, *self.interface.observation_shape))
+        numbers = self.columns[column].take(slots, 0)
+        return self.frames.take(numbers, self.interface.observation_shape)
 
     def gather(self, slots: np.ndarray, weight: np.ndarray | None = None) -> Batch:
         columns = self.columns
@@ -132,7 +132,7 @@ class Storage(Stateful):
             reward=torch.from_numpy(columns["reward"][slots]),
             discount=torch.from_numpy(columns["discount"][slots]),
             next_obs=self.observations(slots, "next_obs"),
-            next_frame=torch.from_numpy(self.frames.frames.take(columns["next_frame"][slots], 0)),
+            next_frame=self.frames.take(columns["next_frame"][slots], self.frame_shape),
             weight=None if weight is None else torch.from_numpy(weight),
             slots=slots,
         )

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import Timeout
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
@@ -111,7 +112,8 @@ def fit(
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
         records = Records(settings.plain, started)
         trainer = _make_trainer(settings, [records, *callbacks])
-        tune_process(agent, config.threads, trainer.num_devices)
+        on_gpu = trainer.strategy.root_device.type != "cpu"
+        tune_process(agent, config.threads, trainer.num_devices, on_gpu)
         folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
             folder = _open_folder(settings, stack)
@@ -121,6 +123,9 @@ def fit(
             trainer.fit(agent, ckpt_path=settings.resumed_path if settings.resumed else None)
         except OSError as error:
             raise UserError(f"{folder}: {error}. Any earlier save is whole.") from error
+        except torch.OutOfMemoryError as error:
+            advice = "Lower model.batch_size, or set --trainer.accelerator cpu"
+            raise UserError(f"The GPU's memory ran out. {advice}.") from error
     if not trainer.is_global_zero:
         return None
     log = None if agent.envs else config.pretrain.log_path

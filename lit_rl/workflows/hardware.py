@@ -11,11 +11,17 @@ from lit_rl.errors import UserError
 
 # Below this many weights an update is mostly call overhead, which more threads only add to.
 LARGE_NETWORK = 500_000
+# Weights times batch size, from which CUDA's graph beats a core's trace. docs/gpu.md has the times.
+LARGE_UPDATE = 10_000_000
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
+def _count_weights(agent: torch.nn.Module) -> int:
+    return sum(weight.numel() for weight in agent.parameters() if weight.requires_grad)
+
+
 def is_large(agent: torch.nn.Module) -> bool:
-    return sum(w.numel() for w in agent.parameters() if w.requires_grad) > LARGE_NETWORK
+    return _count_weights(agent) > LARGE_NETWORK
 
 
 def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
@@ -25,7 +31,8 @@ def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     names_gpus = devices != "auto" and not str(devices).isdigit()  # [0], "0,1" or -1
     if accelerator == "auto":
         sees = agent.interface.is_image or agent.interface.images
-        pays = names_gpus or ((sees or is_large(agent)) and not agent.hparams.compile)
+        busy = gpu == "cuda" and _count_weights(agent) * agent.hparams.batch_size > LARGE_UPDATE
+        pays = names_gpus or ((sees or busy or is_large(agent)) and not agent.hparams.compile)
         accelerator = gpu if gpu and pays else "cpu"
     if names_gpus and accelerator == "cpu":
         raise UserError(
@@ -35,8 +42,11 @@ def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     return {"accelerator": accelerator, "devices": 1 if devices == "auto" else devices}
 
 
-def tune_process(agent: torch.nn.Module, threads: int | None = None, ranks: int = 1) -> None:
-    torch.set_num_threads(threads or (max(1, usable_cores() // ranks) if is_large(agent) else 1))
+def tune_process(
+    agent: torch.nn.Module, threads: int | None = None, ranks: int = 1, on_gpu: bool = False
+) -> None:
+    pays = is_large(agent) and not on_gpu
+    torch.set_num_threads(threads or (max(1, usable_cores() // ranks) if pays else 1))
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into very slow numbers
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update hands its activations back to the system and faults them in again,

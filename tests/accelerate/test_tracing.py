@@ -14,14 +14,19 @@ from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.phases import Clone
 from lit_rl.callbacks.pretraining import Pretraining
 from lit_rl.envs.config import EnvConfig
-from tests.driving import moved, train
+from tests.driving import DEVICES, moved, needs_gpu, train
 
 SHORT = {"learning_starts": 20, "batch_size": 16}
 PONG = EnvConfig("ALE/Pong-v5", {"img_height": 36, "img_width": 36}, num_envs=2)
 
 
+@pytest.fixture(params=DEVICES)
+def device(request):
+    return request.param
+
+
 @pytest.fixture
-def both_ways(monkeypatch):
+def both_ways(monkeypatch, device):
     """Trains with and without tracing, and asserts equal weights. Gives how many traces ran."""
 
     def compare(make_agent, make_callbacks=list, steps=100, **options):
@@ -36,7 +41,8 @@ def both_ways(monkeypatch):
         for wait in (math.inf, 5):
             assert not proven
             monkeypatch.setattr(accelerator, "FIRST_WAIT", wait)
-            states.append(train(make_agent(), steps, *make_callbacks(), **options).state_dict())
+            agent = train(make_agent(), steps, *make_callbacks(), accelerator=device, **options)
+            states.append(agent.state_dict())
         assert not moved(*states)
         return len(proven)
 
@@ -81,6 +87,13 @@ def test_a_traced_agent_learns_the_same_bits(both_ways, kind, env, settings):
     assert both_ways(lambda: kind(env, **SHORT | settings)) == 2  # the update, and acting
 
 
+@needs_gpu
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize(("kind", "env"), [(WeightedDQN, PONG), (NAF, "tests.toys:Aim-v0")])
+def test_so_does_a_graph_in_bfloat16(both_ways, kind, env):
+    assert both_ways(lambda: kind(env, **SHORT), precision="bf16-mixed") == 2
+
+
 @pytest.mark.parametrize("method", ["D", "E"])
 def test_so_does_each_phase(both_ways, half_log, method):
     made = both_ways(
@@ -102,7 +115,9 @@ CHANGES = {
     "the betas": lambda agent: agent.trainer.optimizers[0].param_groups[0].update(betas=(0.1, 0.9)),
     "the moments": _reload_optimizer,
     "a frozen weight": lambda agent: agent.q.last.bias.requires_grad_(False),
-    "a new tensor": lambda agent: setattr(agent.q.encode.scaler, "scale", torch.ones(4)),
+    "a new tensor": lambda agent: setattr(
+        agent.q.encode.scaler, "scale", torch.ones(4, device=agent.device)
+    ),
     "a new layer": lambda agent: setattr(agent.target, "hidden", torch.nn.Tanh()),
     "a layer's hook": lambda agent: agent.q.last.register_forward_hook(lambda *io: io[2] + 1),
     "a weight's hook": lambda agent: agent.q.last.weight.register_hook(torch.neg),
@@ -145,6 +160,7 @@ class Own(DQN):
     def __init__(self, *args, **kwargs):
         super().__init__(*args, **kwargs)
         self.count, self.seen, self.total, self.drop = 0, [], torch.zeros(()), torch.nn.Dropout(0.1)
+        self.register_buffer("tally", torch.zeros(()))
         SETTINGS["weight"] = Own.shared = globals()["FACTOR"] = 1.0
 
     def after_step(self, before, ended):
@@ -185,15 +201,18 @@ def closing_over():
         (lambda: lambda self, batch: FACTOR, True),
         (lambda: lambda self, batch: self.shared, True),
         (lambda: lambda self, batch: self.drop(batch.obs).mean().abs(), True),
-        (lambda: lambda self, batch: torch.rand(()), True),
-        (lambda: lambda self, batch: 1 / self.total.add_(1), True),
+        (lambda: lambda self, batch: torch.rand((), device=batch.obs.device), True),
+        (lambda: lambda self, batch: torch.rand(()), "cpu"),
+        (lambda: lambda self, batch: 1 / self.tally.add_(1), True),
+        (lambda: lambda self, batch: 1 / self.total.add_(1), "cpu"),
+        (lambda: lambda self, batch: (batch.obs.T @ batch.obs).inverse().tanh().mean(), "cpu"),
         (lambda: lambda self, batch: batch.obs.data.abs().mean(), True),
         (lambda: lambda self, batch: float(self.steps > 70), False),
         (lambda: lambda self, batch: 1 / (1 + self.trainer.global_step), False),
         (lambda: lambda self, batch: random.random(), False),
         (lambda: lambda self, batch: np.random.rand(), False),
         (lambda: lambda self, batch: self.stream.rng.random(), False),
-        (lambda: lambda self, batch: abs(batch.obs.numpy().mean()), False),
+        (lambda: lambda self, batch: abs(batch.obs.cpu().numpy().mean()), False),
         (lambda: lambda self, batch: 1.0 if batch.obs.mean() > 0 else 2.0, False),
         (lambda: lambda self, batch: batch.obs[batch.obs > 0].mean(), False),
         (lambda: counting, False),
@@ -201,7 +220,9 @@ def closing_over():
         (closing_over, False),
     ],
 )
-def test_a_users_agent_is_traced_if_it_can_be_and_learns_the_same(both_ways, make_scale, is_traced):
+def test_a_users_agent_is_traced_if_it_can_be_and_learns_the_same(
+    both_ways, device, make_scale, is_traced
+):
     made = []
 
     def make_agent():
@@ -210,7 +231,7 @@ def test_a_users_agent_is_traced_if_it_can_be_and_learns_the_same(both_ways, mak
 
     assert both_ways(make_agent, steps=120)
     (update,) = (s for key, s in made[1].learner.accelerator.shortcuts.items() if len(key) > 2)
-    assert update.proven == is_traced, update.failure
+    assert update.proven == (is_traced in (True, device)), update.failure
 
 
 @pytest.mark.parametrize("how", ["a copy", "data", "data at each update"])

@@ -4,6 +4,7 @@ import torch
 
 from lit_rl.replay.samplers import RecentSampler, Sampler, WeightedSampler
 from lit_rl.replay.sum_tree import SumTree
+from tests.driving import needs_gpu
 
 
 def weighted(errors, **settings):
@@ -68,3 +69,17 @@ def test_the_tree_agrees_with_a_running_sum(size):
     fractions = rng.random(500)
     expected = weights.cumsum().searchsorted(fractions * weights.sum(), side="right")
     assert tree.find(fractions).tolist() == loaded.find(fractions).tolist() == expected.tolist()
+
+
+@needs_gpu
+def test_a_gpus_errors_give_the_same_draws_though_they_are_read_later():
+    samplers = {device: weighted([1.0] * 10) for device in ("cpu", "cuda")}
+    for step, errors in enumerate(torch.rand(60, 2, 4)):
+        drawn = {device: [] for device in samplers}
+        for device, sampler in samplers.items():
+            for own in errors[: step % 3]:
+                drawn[device] += sampler.draw(4, 10)[0].tolist()
+                sampler.update(np.array(drawn[device][-4:]), own.to(device))
+            sampler.add(np.array([step % 10]))
+        assert drawn["cuda"] == drawn["cpu"]
+    assert torch.equal(*(own.state_dict()["weights"] for own in samplers.values()))

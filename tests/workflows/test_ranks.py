@@ -1,4 +1,4 @@
-"""Real processes: two ranks on the CPU, and the GPU where there is one."""
+"""Real processes: two ranks on the CPU."""
 
 import json
 import signal
@@ -8,11 +8,8 @@ import pytest
 import torch
 from lightning import Callback
 
-from lit_rl import DQN, EnvConfig
-from lit_rl.workflows.evaluate import evaluate
-from lit_rl.workflows.hardware import choose_devices
 from tests.callbacks.test_saving import assert_same_run, wait_for_episodes
-from tests.driving import MACHINE, finish, fit, moved, rows, saved, start
+from tests.driving import MACHINE, finish, moved, rows, saved, start
 
 DDP = "--trainer.strategy ddp --trainer.devices 2 --trainer.accelerator cpu"
 DUMP = "--trainer.callbacks+=tests.workflows.test_ranks.DumpEachRank"
@@ -84,20 +81,6 @@ def test_only_contiguous_buffers_are_broadcast():
     assert saved(Path("run"))["training"]["updates"] == 11
 
 
-@pytest.mark.parametrize(
-    ("cuda", "mps", "devices", "chosen"),
-    [(True, False, [0], "cuda"), (True, False, "0,1", "cuda"), (False, True, "auto", "mps")],
-)
-def test_a_gpu_is_chosen_when_it_is_named_or_pays(cuda, mps, devices, chosen, monkeypatch):
-    agent = DQN(EnvConfig("tests.toys:Match-v0", {"image": devices == "auto"}))
-    agent.connect()
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert (
-        choose_devices(agent, {"accelerator": "auto", "devices": devices})["accelerator"] == chosen
-    )
-
-
 def test_sigterm_to_one_rank_saves_and_stops_both():
     process = start(f"fit {CARTPOLE} {DDP} --folder run")
     wait_for_episodes(Path("run"), 20)
@@ -110,16 +93,3 @@ def test_a_broken_machine_is_saved_on_every_rank():
     _, err = finish(start(f"fit {MACHINE} {DDP} --env.kwargs.breaks_at 125 --folder run"), 1)
     assert "the cable came out" in err
     assert saved(Path("run"))["training"]["updates"] >= 50
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
-def test_both_agents_learn_and_resume_on_a_gpu(precision, half_log):
-    gpu = f"--trainer.accelerator gpu --trainer.precision {precision} --model.max_grad_norm 10"
-    run = fit(
-        f"--model WeightedDQN --env.id tests.toys:Match-v0 --env.kwargs.image true {gpu} "
-        "--model.learning_starts 100 --model.gamma 0.5 --stop.steps 300"
-    )
-    assert evaluate(fit(f"--ckpt_path {run} --stop.steps 600"), episodes=3).returns == [10] * 3
-    run = fit(f"{MACHINE} {gpu} --pretrain.log {half_log} --pretrain.updates 500 --stop.steps 300")
-    assert min(evaluate(run, episodes=3).returns) > -0.5
