@@ -111,10 +111,13 @@ class Accelerator:
         return "with hooks on the networks or the optimizer" if any(hooks) else None
 
     def run(self, key: Hashable, work: Work, arguments: Arguments, urgent: bool = False) -> Results:
-        """`key` stands for the work. If it is `urgent`, a trace is made in some other call."""
+        """`key` stands for the work, or is None for work that must run as written.
+
+        If it is `urgent`, a trace is made in some other call.
+        """
         if self.gpus:
             work = partial(repeatably, work)
-        if self.assumed is None:
+        if self.assumed is None or key is None:
             return work(*arguments)
         for optimizer in self.optimizers:
             optimizer.read_rate()

@@ -74,8 +74,7 @@ class Learner:
         work, stage = partial(self._update, due, tells), agent.stage
         rate = stage.rate and stage.rate(updates)
         with self._at_rate(rate) if rate is not None else nullcontext():
-            parts = batch[:-1]
-            results = self.accelerator.run(key, work, parts) if stage.traced else work(*parts)
+            results = self.accelerator.run(key if stage.traced else None, work, batch[:-1])
         if slots is not None and (priorities := results.pop(PRIORITIES, None)) is not None:
             sampler.update(slots, priorities[len(priorities) - len(slots) :])
         agent.reporter.note(results)
