@@ -90,7 +90,7 @@ def test_a_traced_agent_learns_the_same_bits(both_ways, kind, env, settings):
 @needs_gpu
 @pytest.mark.parametrize("device", ["cuda"])
 @pytest.mark.parametrize(("kind", "env"), [(WeightedDQN, PONG), (NAF, "tests.toys:Aim-v0")])
-def test_so_does_a_graph_in_bfloat16(both_ways, kind, env):
+def test_so_does_a_cuda_graph_in_bfloat16(both_ways, kind, env):
     assert both_ways(lambda: kind(env, **SHORT), precision="bf16-mixed") == 2
 
 
