@@ -68,6 +68,7 @@ def wrapper_for(log: OperatorLog, agent: OffPolicyAgent) -> dict[str, Any] | Non
         "names": log.observation_names,
         "levers": {name: list(pair) for name, pair in (log.rows.limits or {}).items()},
         "rules": log.task.rules,
+        "history": log.rows.history,
         "rest": np.quantile(log.actions[log.breaks], 0.5, axis=0, method="lower").tolist(),
     }
     return {"class_path": WRAPPER, "init_args": settings}

@@ -75,17 +75,16 @@ class Policy:
             state = next_state(past, self._state, levers, now)
         else:
             raise UserError("The number of machines has changed. Call policy.reset() first.")
-        actions = (
-            self(dict(zip(past.names, state.numpy().T, strict=True)))
-            if self.interface.layout
-            else self(state.numpy())
-        )
+        actions = self._answer(state.numpy())
         self._state = state  # only now, so that a reading which is refused leaves no trace
         by_lever = actions.reshape(*now.shape[:-1], -1).T
         return dict(zip(past.levers, by_lever if now.ndim > 1 else by_lever.tolist(), strict=True))
 
     def __call__(self, observation: Any) -> np.ndarray:
-        obs, shape = self._as_array(observation), self.interface.observation_shape
+        return self._answer(self._as_array(observation))
+
+    def _answer(self, obs: np.ndarray) -> np.ndarray:
+        shape = self.interface.observation_shape
         single = obs.shape == shape
         if not single and obs.shape[1:] != shape:
             raise UserError(

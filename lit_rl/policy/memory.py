@@ -40,12 +40,15 @@ class AsInTheLog(gym.Wrapper):
         levers: dict[str, list[float]],
         rules: dict[str, dict[str, Any]],
         rest: list[float],
+        history: int,
     ) -> None:
         super().__init__(env)
         self.past, self.rest = Past.of(names, list(levers)), torch.tensor([rest])
         self.rules = Rules(self.past, rules, *torch.tensor([*levers.values()]).T)
         width, given = len(self.past.readings), gym.spaces.flatdim(env.observation_space)
-        if given % width or not isinstance(env.action_space, gym.spaces.Box):
+        if given not in (width, width * history) or not isinstance(
+            env.action_space, gym.spaces.Box
+        ):
             raise ValueError(
                 f"the log has the readings {', '.join(self.past.readings)} and levers with a "
                 f"range, and the environment has {given} readings and {env.action_space}"

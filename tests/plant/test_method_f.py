@@ -82,6 +82,12 @@ def test_online_it_keeps_its_gain_and_its_exploration_keeps_to_the_rules(run):
     assert load_policy(plain).interface == load_policy(online).interface
 
 
+def test_an_environment_with_other_readings_is_refused(run, capsys):
+    doubled = "[{class_path: FrameStackObservation, init_args: {stack_size: 2}}]"
+    command = f"fit --init_from {run} --env.id tests.oven:Oven-v0 --env.wrappers '{doubled}'"
+    assert "the readings temp, target" in refusal(capsys, f"{command} --stop.steps 5")
+
+
 class Interrupt(BurstCallback):
     at = None
 

@@ -21,7 +21,7 @@ def _strict(function: Callable) -> Callable:
 
 
 # Lambdas fix the number of arguments: NumPy would take one more as the array to write to.
-FUNCTIONS = {
+FUNCTIONS: dict[str, Callable] = {
     "abs": lambda x: np.abs(x),
     "sqrt": lambda x: np.sqrt(x),
     "exp": lambda x: np.exp(x),
@@ -117,7 +117,7 @@ class Formula:
         def column(name: str) -> np.ndarray:
             return _finite(columns[name].astype(float, copy=False))
 
-        over_rows = {
+        over_rows: dict[str, Any] = {
             name: partial(getattr(_Episodes, name), _Episodes(starts)) for name in OVER_ROWS
         }
         with np.errstate(all="ignore"):
