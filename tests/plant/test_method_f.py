@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 
 import numpy as np
 import onnxruntime
@@ -8,10 +7,10 @@ import polars as pl
 import pytest
 
 from lit_rl import load_policy
-from lit_rl.callbacks.base import BurstCallback
 from lit_rl.cli import main
 from lit_rl.errors import UserError
 from lit_rl.workflows.evaluate import evaluate, evaluate_on_log
+from tests.callbacks.test_saving import Interrupt
 from tests.driving import fit, moved, refusal, saved
 from tests.oven import Oven, earnings, play, sloppy, write_spec
 
@@ -88,18 +87,9 @@ def test_an_environment_with_other_readings_is_refused(run, capsys):
     assert "the readings temp, target" in refusal(capsys, f"{command} --stop.steps 5")
 
 
-class Interrupt(BurstCallback):
-    at = None
-
-    def after_burst(self, agent, burst):
-        if Interrupt.at and agent.updates >= Interrupt.at:
-            Interrupt.at = None
-            signal.raise_signal(signal.SIGINT)
-
-
 def test_stopped_in_the_rehearsal_it_acts_as_the_clone_and_resumes_exactly(run, spec):
     Interrupt.at = 920
-    halves = fit(f"{OFFLINE} {spec} --trainer.callbacks+=tests.plant.test_method_f.Interrupt")
+    halves = fit(f"{OFFLINE} {spec} --trainer.callbacks+={Interrupt.__module__}.Interrupt")
     weights = saved(halves)["state_dict"]
     assert (saved(halves)["training"]["updates"], outcome(halves)) == (925, None)
     assert not weights["mu.last.weight"].equal(weights["mu_target.last.weight"])
