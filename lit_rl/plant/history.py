@@ -1,6 +1,5 @@
 """Finding how much of the past it takes to tell what the plant does next."""
 
-import math
 from itertools import product
 from typing import NamedTuple
 
@@ -17,6 +16,7 @@ from lit_rl.plant.regression import (
     standardise,
     trust,
 )
+from lit_rl.plant.set_points import find_set_points
 from lit_rl.plant.tape import Tape
 
 READING_DEPTHS = (0, 1, 2, 4, 8, 12, 16, 24, 32)
@@ -25,7 +25,6 @@ MOST_COLUMNS = 200  # of readings, and as many of levers
 ROWS_FOR_EACH_COLUMN = 25
 EXACT = 1e-3  # of the variance of a reading's change: less error than this is not worth a column
 DISTURBED = 0.01  # likewise
-SELDOM = 0.1  # of the rows
 
 
 class History(NamedTuple):
@@ -51,7 +50,7 @@ def find_history(tape: Tape) -> History:
     x, y = standardise(tape.inputs(rows, widest))[0], standardise(changes)[0][:, :-1]
     is_lever = torch.arange(x.shape[1] - 1) >= widest.levers_start
     errors = off_the_line(x, y, is_lever)
-    given = _jumps_by_itself(tape, changes, errors)
+    given = find_set_points(tape, changes, errors)
     y = y * ~given
 
     present = [*range(count), *range(len(widest.names), x.shape[1])]
@@ -80,16 +79,6 @@ def find_history(tape: Tape) -> History:
         # model fit as well with the wrong effects. With those steps in it, the doubt shows.
         best = best.at_least(*(min(2, depth) for depth in widest.depths))
     return History(best, float((left[tape.past(0, 0)] - left[best]).max()), given)
-
-
-def _jumps_by_itself(tape: Tape, changes: Tensor, errors: Tensor) -> Tensor:
-    """Seldom, far and unforeseeably. A coarse sensor also moves seldom, but by small steps."""
-    moves = changes != 0
-    jumps = changes.abs().where(moves, math.nan).nanmedian(0).values
-    far = ~(jumps < 0.3 * tape.readings.std(0))
-    unforeseen = ~moves.any(0) | (errors.square().mean(0) > 0.8)
-    worded = torch.tensor([name in tape.task.worded for name in tape.names])
-    return worded | ((moves.float().mean(0) < SELDOM) & far & unforeseen)
 
 
 def _bends(x: Tensor, y: Tensor, is_lever: Tensor) -> Tensor:

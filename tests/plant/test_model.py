@@ -5,6 +5,7 @@ import torch
 
 from lit_rl import read_log
 from lit_rl.plant.forecast import BETTER, CANNOT_TELL, WORSE, Judges
+from lit_rl.plant.history import find_history
 from lit_rl.plant.model import Controller
 from lit_rl.plant.responses import step_responses
 from lit_rl.plant.rewards import ByFormula, Learned
@@ -145,6 +146,19 @@ def test_a_formula_in_a_rollout_gives_what_it_gave_in_the_log(reward):
 def test_a_formula_that_float32_cannot_follow_is_not_trusted():
     table = play(sloppy(), range(3)).with_columns(meter=1e9 + pl.col("gas").cum_sum() / 100)
     assert not ByFormula(Tape(read_log(write_spec(".", table, reward="-diff(meter)")))).holds()
+
+
+def test_recipes_and_ramps_are_set_points_and_coarse_or_integrating_readings_are_not():
+    step = pl.int_range(pl.len()).over("run")
+    table = play(sloppy()).with_columns(
+        recipe=(step / 30).sin(),
+        ramp=step.clip(0, 100 + pl.col("run")) * (1 + pl.col("run")) / 8,
+        coarse=(pl.col("temp") / 5).round(),
+        burnt=(pl.col("gas").round().shift(1, fill_value=0) - 50).cum_sum().over("run"),
+    )
+    names = "[temp, recipe, ramp, coarse, burnt]"
+    tape = Tape(read_log(write_spec(".", table, observations=names, reward="-temp")))
+    assert find_history(tape).given.tolist() == [False, True, True, False, False]
 
 
 def test_a_spike_breaks_a_stretch():
