@@ -11,17 +11,11 @@ from lit_rl.errors import UserError
 
 # Below this many weights an update is mostly call overhead, which more threads only add to.
 LARGE_NETWORK = 500_000
-# Weights times batch size, from which CUDA's graph beats a core's trace. docs/gpu.md has the times.
-LARGE_UPDATE = 10_000_000
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def _count_weights(agent: torch.nn.Module) -> int:
-    return sum(weight.numel() for weight in agent.parameters() if weight.requires_grad)
-
-
 def is_large(agent: torch.nn.Module) -> bool:
-    return _count_weights(agent) > LARGE_NETWORK
+    return sum(w.numel() for w in agent.parameters() if w.requires_grad) > LARGE_NETWORK
 
 
 def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
@@ -31,8 +25,7 @@ def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     names_gpus = devices != "auto" and not str(devices).isdigit()  # [0], "0,1" or -1
     if accelerator == "auto":
         sees = agent.interface.is_image or agent.interface.images
-        busy = gpu == "cuda" and _count_weights(agent) * agent.hparams.batch_size > LARGE_UPDATE
-        pays = names_gpus or ((sees or busy or is_large(agent)) and not agent.hparams.compile)
+        pays = names_gpus or ((sees or is_large(agent)) and not agent.hparams.compile)
         accelerator = gpu if gpu and pays else "cpu"
     if names_gpus and accelerator == "cpu":
         raise UserError(

@@ -55,8 +55,6 @@ def summary(run):
         ("mps", "auto", True, {}, "mps"),
         ("cuda", "auto", True, {"compile": True}, "cpu"),
         ("cuda", "auto", False, {}, "cpu"),
-        ("cuda", "auto", False, {"batch_size": 4096}, "cuda"),
-        ("mps", "auto", False, {"batch_size": 4096}, "cpu"),
     ],
 )
 def test_a_gpu_is_chosen_when_it_is_named_or_pays(
