@@ -1,4 +1,4 @@
-# A small weighted DQN for any Atari game, at about 2,000 steps a second on two cores.
+# A small weighted DQN for any Atari game.
 # Another game: --env.id ALE/Freeway-v5
 env:
   id: ALE/Breakout-v5

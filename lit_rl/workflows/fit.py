@@ -27,6 +27,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from lit_rl.callbacks.figures import WeightPicture
 from lit_rl.callbacks.progress import Progress
 from lit_rl.callbacks.records import Records
+from lit_rl.callbacks.rehearse import Rehearse
 from lit_rl.errors import UserError, require
 from lit_rl.experience import WINDOW
 from lit_rl.workflows import run_folder
@@ -42,6 +43,7 @@ class Fitted:
     signal: int | None  # what stopped it early
     offline_log: str | None  # if there was no environment
     best_score: float | None  # of best.ckpt
+    rehearsed: bool  # in this run, and not in one that it started from
 
     @property
     def returns(self) -> list[float]:
@@ -71,7 +73,7 @@ class Fitted:
         # As they can be typed here, where the environment may not have been activated.
         command = os.environ.get("LIT_RL_COMMAND") or _typed("lit-rl")
         tensorboard = _typed("tensorboard")
-        if rehearsal := summary["rehearsal"]:
+        if self.rehearsed and (rehearsal := summary["rehearsal"]):
             kept = "improved on the clone" if rehearsal["improved"] else "kept the clone"
             result = "\n".join(
                 [result, f"Method F {kept}. {rehearsal['reason']}", *rehearsal["tests"]]
@@ -130,7 +132,8 @@ def fit(
         return None
     log = None if agent.envs else config.pretrain.log_path
     saver = config.saving
-    return Fitted(records.folder, records.summary, saver.signal, log, saver.best_score)
+    rehearsed = any(isinstance(phase, Rehearse) for phase in config.pretrain.phases)
+    return Fitted(records.folder, records.summary, saver.signal, log, saver.best_score, rehearsed)
 
 
 def _make_trainer(settings: Settings, added: list[Callback]) -> Trainer:
