@@ -173,17 +173,23 @@ class Regression:
         updates: int,
         rng: torch.Generator,
         width: int = 48,
+        wary: bool = False,
     ) -> None:
-        """`lever_spans` is 0 for an input that is no lever. The networks see `inputs @ summary`."""
-        self.is_lever = lever_spans > 0
+        """`lever_spans` is 0 for an input that is no lever. The networks see `inputs @ summary`.
+
+        What no row shows of a lever's effect counts as unknown. If it is `wary`, so does that of
+        every input, which in a model that feeds on its own outputs would run away.
+        """
+        is_lever = lever_spans > 0
+        self.is_open = is_lever | wary
         # A lever that never moved must count as one whose effect is unknown, and not as absent.
         x, self.middle, self.factor = standardise(inputs, 1e-3 * lever_spans)
         y, mean, factor = standardise(targets)
         y, self.mean, self.size = y[:, :-1], mean, torch.where(factor > 0, 1 / factor, 0)
         self.summary = summary * standardise(x[:, :-1] @ summary, 0.02)[2]
-        self.summary[self.is_lever] *= GENTLE
+        self.summary[is_lever] *= GENTLE
         seen, checked = x[:, :-1] @ self.summary, checked_rows(len(x))
-        rest = off_the_line(x, y, self.is_lever)
+        rest = off_the_line(x, y, self.is_open)
         rest = rest / (trust(rest) @ rest.square() / len(rest)).sqrt().clamp(min=3e-3)
         self.units = Units(members, (seen.shape[1], width, y.shape[1]), rng)
         self.units.train(seen, rest, checked, updates, rng)
@@ -203,7 +209,7 @@ class Regression:
 
     def _solve(self, features: Tensor, y: Tensor, checked: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each output leans on the networks as far as the checked rows bear them out."""
-        line = ridges(self.is_lever)
+        line = ridges(self.is_open)
         options = [F.pad(line, (0, features.shape[1] - len(line)), value=r) for r in UNIT_RIDGES]
 
         def solved(weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -228,8 +234,8 @@ class Regression:
         """How the last layer would differ on other noise, and if levers did what no row shows."""
         shape = 2, DRAWS, len(gram), len(noise)
         chance, unseen = torch.randn(shape, generator=rng, dtype=torch.float64)
-        on_levers = ridge * F.pad(self.is_lever, (0, len(ridge) - len(self.is_lever)))
-        pushes = _root(gram) @ chance @ noise + on_levers[:, None] * unseen @ effects
+        unshown = ridge * F.pad(self.is_open, (0, len(ridge) - len(self.is_open)))
+        pushes = _root(gram) @ chance @ noise + unshown[:, None] * unseen @ effects
         return (torch.linalg.inv(gram + ridge.diag()) @ pushes).float()
 
     def silence(self, outputs: Tensor) -> None:

@@ -33,7 +33,7 @@ class Learned:
         spans = torch.zeros(inputs.shape[1])
         spans[-tape.levers.shape[1] :] = tape.lever_spans
         targets, summary = tape.rewards[rows, None], torch.eye(len(spans))
-        self.fit = Regression(inputs, targets, spans, summary, members, updates, rng, width=64)
+        self.fit = Regression(inputs, targets, spans, summary, members, updates, rng, 64, wary=True)
 
     def __call__(self, readings: Tensor, levers: Tensor, after: Tensor, worlds: Worlds) -> Tensor:
         inputs = self._inputs(readings, levers, after).transpose(0, 1)

@@ -9,6 +9,7 @@ from torch import Tensor
 from lit_rl.plant.tape import Tape
 
 SELDOM = 0.1  # of the rows
+FIRM = 0.05  # of the range that a lever was used in
 FEWEST_BATCHES = 5
 ALIKE = 1e-3  # of a column's deviation
 
@@ -29,13 +30,15 @@ def _jumps(tape: Tape, changes: Tensor, errors: Tensor) -> Tensor:
 
 
 def _ramps(tape: Tape) -> Tensor:
-    """Along straight lines, which bend far less often than any lever moves."""
+    """Along straight lines, which bend far less often than any lever makes a firm move."""
     follows = torch.from_numpy(~tape.log.breaks[1:])
     changes = tape.after - tape.readings
     rounding = 4 * torch.finfo().eps * tape.after.abs().amax(0)
     bends = (changes.diff(dim=0)[follows].abs() > rounding).float().mean(0)
-    rarest = (tape.levers.diff(dim=0)[follows] != 0).float().mean(0).min()
-    return ((changes.abs() > 10 * rounding).float().mean(0) > SELDOM) & (
+    # A lever that creeps would bend what integrates it by less than the rounding.
+    firm = FIRM * (tape.levers.amax(0) - tape.levers.amin(0))
+    rarest = (tape.levers.diff(dim=0)[follows].abs() > firm).float().mean(0).min()
+    return ((changes.abs() > 100 * rounding).float().mean(0) > SELDOM) & (
         bends < rarest * SELDOM / 2
     )
 

@@ -161,6 +161,13 @@ def test_recipes_and_ramps_are_set_points_and_coarse_or_integrating_readings_are
     assert find_history(tape).given.tolist() == [False, True, True, False, False]
 
 
+def test_what_integrates_a_creeping_lever_is_no_set_point():
+    step = pl.int_range(pl.len())
+    gas = 50 + 40 * (1 - 2 * (step // 70 % 2)) + (step % 7) * 1e-4
+    table = play(sloppy()).with_columns(gas=gas, temp=500 + ((gas - 50) / 400).cum_sum().shift(1))
+    assert not find_history(Tape(read_log(write_spec(".", table)))).given[0]
+
+
 def test_a_spike_breaks_a_stretch():
     table = play(sloppy(), range(3))
     table[300, "temp"] = 9999.0
