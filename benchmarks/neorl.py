@@ -53,6 +53,8 @@ def truth(task: str, policy) -> tuple[float, float]:
         gym.make(task.removesuffix("-formula"), disable_env_checker=True)
         for _ in range(EPISODES[task])
     ]
+    for env in envs:
+        env.unwrapped.target_flow_rate = None  # or Pipeline keeps one that was drawn with no seed
     obs = np.array([env.reset(seed=10_000 + i)[0] for i, env in enumerate(envs)])
     levers, rewards = np.zeros((len(envs), len(policy.action_names))), []
     policy.reset()

@@ -82,12 +82,27 @@ class Units:
 
     def error(self, x: Tensor, y: Tensor) -> Tensor:
         guess = torch.baddbmm(self.weights[5], self.hidden(x), self.weights[4])
-        return F.smooth_l1_loss(guess, y.expand_as(guess))
+        error = F.smooth_l1_loss(guess, y.expand_as(guess))
+        return error + self.thrift * self.use().sum() if self.thrift else error
+
+    def use(self) -> Tensor:
+        """Of each input."""
+        return self.weights[0].norm(dim=2).mean(0)
 
     def train(
-        self, x: Tensor, y: Tensor, checked: Tensor, updates: int, rng: torch.Generator
+        self,
+        x: Tensor,
+        y: Tensor,
+        checked: Tensor,
+        updates: int,
+        rng: torch.Generator,
+        thrift: float = 0.0,
     ) -> None:
-        """The rate halves whenever the checked rows stop gaining, and the best weights are kept."""
+        """The rate falls whenever the checked rows stop gaining, and the best weights are kept.
+
+        `thrift` is a price on the use of each input, which makes it do without those that it can.
+        """
+        self.thrift = thrift
         updates = min(updates, max(3 * CHECK_EVERY, len(x) // 2))  # a small log is soon learned
         rows, judges = (~checked).nonzero()[:, 0], checked.nonzero()[:, 0]
         judges = judges[:: 1 + len(judges) // 3000]

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.plant.regression import Regression, Worlds
+from lit_rl.plant.regression import Regression, Units, Worlds, checked_rows, standardise
 from lit_rl.plant.tape import Tape
 
 # From readings, levers and next readings, each (steps, worlds, stretches, columns).
 type Reward = Callable[[Tensor, Tensor, Tensor, Worlds], Tensor]
 
+FEW_READINGS = 8
+THRIFT, MOST_USE = 2e-3, 0.9
 SOFTNESS = 0.1  # of the spread of what is compared
 TINY = 1e-12
 
@@ -29,7 +31,11 @@ class Learned:
         assert tape.rewards is not None
         self.worst, self.best = map(float, tape.rewards.aminmax())
         rows = tape.sample(100_000)
+        self.used: Tensor | slice = slice(None)
         inputs = self._inputs(tape.readings[rows], tape.levers[rows], tape.after[rows])
+        if len(tape.names) > FEW_READINGS:
+            self.used = _needed(inputs, tape.rewards[rows, None], len(tape.lever_names), rng)
+            inputs = inputs[:, self.used]
         spans = torch.zeros(inputs.shape[1])
         spans[-tape.levers.shape[1] :] = tape.lever_spans
         targets, summary = tape.rewards[rows, None], torch.eye(len(spans))
@@ -41,9 +47,20 @@ class Learned:
         rewards = rewards.clamp(2 * self.worst - self.best, self.best)  # a guess may be wild
         return rewards.view(inputs.shape[:3]).transpose(0, 1)
 
-    @staticmethod
-    def _inputs(readings: Tensor, levers: Tensor, after: Tensor) -> Tensor:
-        return torch.cat([after, after - readings, levers], -1)
+    def _inputs(self, readings: Tensor, levers: Tensor, after: Tensor) -> Tensor:
+        return torch.cat([after, after - readings, levers], -1)[..., self.used]
+
+
+@torch.no_grad()
+def _needed(inputs: Tensor, rewards: Tensor, levers: int, rng: torch.Generator) -> Tensor:
+    """The levers, and the fewest others. Among many, some go with the reward only because of how
+    the operator acts, and a policy would learn to move those instead of earning it."""
+    x, y = standardise(inputs)[0][:, :-1], standardise(rewards)[0][:, :-1]
+    units = Units(1, (x.shape[1], 32, 1), rng)
+    units.train(x, y, checked_rows(len(x)), 3000, rng, THRIFT)
+    use, order = units.use()[:-levers].sort(descending=True)
+    count = int((use.cumsum(0) < MOST_USE * use.sum()).sum()) + 1
+    return torch.cat([order[:count], torch.arange(x.shape[1] - levers, x.shape[1])])
 
 
 class ByFormula:

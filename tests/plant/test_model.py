@@ -121,6 +121,18 @@ def test_without_a_formula_the_reward_is_learned():
     assert forecast.low < earnings(follows) < forecast.high
 
 
+def test_a_learned_reward_does_without_readings_that_only_go_with_it():
+    miss = (pl.col("temp") - pl.col("target")).abs()
+    proxies = {f"obs_{i}": (miss / i).round() for i in range(4, 12)}
+    play(sloppy()).select(
+        episode="run", obs_0="temp", obs_1="target", obs_2=0, obs_3=0, **proxies, action_0="gas",
+        reward=-miss.shift(-1, fill_value=0),
+    ).write_csv("plain.csv")  # fmt: skip
+    learned = Learned(Tape(read_log("plain.csv")), 1, 300, torch.Generator().manual_seed(0))
+    assert {0, 1, 24} <= set(learned.used.tolist())  # the next temp and target, and the lever
+    assert len(learned.used) < 8
+
+
 @pytest.mark.parametrize(
     "reward",
     [
