@@ -123,7 +123,8 @@ def test_without_a_formula_the_reward_is_learned():
 
 def test_a_learned_reward_does_without_readings_that_only_go_with_it():
     miss = (pl.col("temp") - pl.col("target")).abs()
-    proxies = {f"obs_{i}": (miss / i).round() for i in range(4, 12)}
+    noise = np.random.default_rng(0).normal(0, 10, (12, 4000))
+    proxies = {f"obs_{i}": miss + pl.Series(noise[i]) for i in range(4, 12)}
     play(sloppy()).select(
         episode="run", obs_0="temp", obs_1="target", obs_2=0, obs_3=0, **proxies, action_0="gas",
         reward=-miss.shift(-1, fill_value=0),
