@@ -1,22 +1,22 @@
 """The pretraining methods, each a list of phases."""
 
-from typing import Any
-
+from lit_rl.agents.naf import NAF
+from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.callbacks.phases import AnchoredQ, Clone, Improve, OfflineQ, Phase
 from lit_rl.callbacks.rehearse import Rehearse
 from lit_rl.logs import OperatorLog
-from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
+from lit_rl.policy.kinds import GreedyPolicy
 
 METHODS = ("none", "A", "B", "C", "D", "E", "F")
 
 
-def default_method(log: OperatorLog, agent: Any) -> str:
+def default_method(log: OperatorLog, agent: OffPolicyAgent) -> str:
     if log.rewards is None:
         return "A"
-    return "F" if isinstance(agent, ContinuousPolicy) else "E"
+    return "F" if isinstance(agent, NAF) else "E"
 
 
-def phases_of(method: str, agent: Any) -> list[Phase]:
+def phases_of(method: str, agent: OffPolicyAgent) -> list[Phase]:
     # A policy that is read off the values cannot be improved apart from them.
     improve = AnchoredQ() if isinstance(agent, GreedyPolicy) else Improve()
     methods: dict[str, list[Phase]] = {

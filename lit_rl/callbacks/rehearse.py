@@ -1,12 +1,13 @@
 """Method F's own phase: improving the clone in a model of the plant, behind a gate."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from lit_rl.agents.losses import LossOutput
+from lit_rl.agents.naf import NAF
 from lit_rl.callbacks.phases import Phase
 from lit_rl.errors import require
 from lit_rl.logs import OperatorLog
@@ -16,7 +17,6 @@ from lit_rl.plant.model import Controller, Plant, obstacle
 from lit_rl.plant.rehearsal import Rehearsal
 from lit_rl.plant.responses import step_responses
 from lit_rl.plant.tape import Tape
-from lit_rl.policy.kinds import ContinuousPolicy
 from lit_rl.replay.batch import Batch
 
 MEMBERS = 3
@@ -31,9 +31,9 @@ class Rehearse(Phase):
     share = 1 / 15
     traced = False
 
-    def meet(self, agent: Any, log: OperatorLog) -> None:
-        needs = "E, since F needs an agent with continuous actions, such as NAF"
-        require(isinstance(agent, ContinuousPolicy), "pretrain.method", "F", needs)
+    def meet(self, agent: NAF, log: OperatorLog) -> None:
+        needs = "E, since F needs NAF"
+        require(isinstance(agent, NAF), "pretrain.method", "F", needs)
         self.agent, self.log = agent, log
         self.train, self.held_out = log.split()
         self.tape = Tape(self.train)
@@ -74,19 +74,19 @@ class Rehearse(Phase):
         plant = Plant(self.tape, self.history, MEMBERS, torch.initial_seed())
         return Rehearsal(plant, self.agent.interface.past)
 
-    def frozen(self, agent: Any) -> list[nn.Module]:
+    def frozen(self, agent: NAF) -> list[nn.Module]:
         return [agent.policy_and_value[1], agent.mu_target]
 
     def rate(self, progress: float) -> float:
         return RATE * min(0.1 + 15 * progress, 1, 1.5 * (1 - progress))
 
-    def loss(self, agent: Any, batch: Batch) -> LossOutput:
+    def loss(self, agent: NAF, batch: Batch) -> LossOutput:
         # The model is small, and waits for each step's action, so it stays on the CPU.
         with torch.autocast(agent.device.type, enabled=False):
             loss, gain = self.rehearsal.loss(self._wish(agent.mu), self._allowed, agent.rng)
         return LossOutput(loss.to(agent.device), None, {"model/gain": gain.to(agent.device)})
 
-    def _wish(self, mu: nn.Module) -> Any:
+    def _wish(self, mu: nn.Module) -> Callable[[Tensor], Tensor]:
         scaler, device = self.agent.scaler, self.agent.device
         return lambda state: mu(scaler(state.to(device))).cpu()
 
@@ -98,7 +98,7 @@ class Rehearse(Phase):
         wish = self._wish(mu)
         return Controller(self.agent.interface.past, lambda x, _: self._allowed(wish(x), x))
 
-    def finish(self, agent: Any) -> None:
+    def finish(self, agent: NAF) -> None:
         judges = self.judges
         ours, clone = (judges.try_out(self._controller(mu)) for mu in (agent.mu, agent.mu_target))
         gain, margin = judges.gain(ours, clone)

@@ -139,8 +139,6 @@ def test_a_dqn_gets_a_forecast_but_is_refused_rules_that_it_would_break(capsys):
     forecast = evaluate_on_log(run := fit(command), spec).as_dict()["forecast"]
     policy = load_policy(run)
     assert forecast["low"] < earnings(control_by(policy)) < forecast["high"]
-    assert "F needs an agent with continuous" in refusal(
-        capsys, f"fit {command} --pretrain.method F"
-    )
+    assert "F needs NAF" in refusal(capsys, f"fit {command} --pretrain.method F")
     write_spec(".", table, actions="{gas: {values: [30, 50, 70], min_hold: 3}}")
     assert "`min_hold:`, which DQN would not keep to" in refusal(capsys, f"fit {command}")
