@@ -38,7 +38,9 @@ class OpcUaSide:
         tags = {"LT1": 0.0, "TT1": 0.0, "FT1": 0.0, "V1": 0.0, "B1": False, "Alive": 0}
         for tag, first in tags.items():
             names = ua.NodeId(tag, space), ua.QualifiedName(tag, space)
-            node = await server.nodes.objects.add_variable_with_id(*names, first)
+            node = await server.nodes.objects.add_variable_with_id(
+                *names, ua.Variant.from_python(first)
+            )
             await node.set_writable(len(self.nodes) >= 3)
             self.nodes.append(node)
         await server.start()

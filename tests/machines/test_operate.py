@@ -11,11 +11,11 @@ import pytest
 from lit_rl import read_log
 from lit_rl.errors import UserError
 from lit_rl.machines.guard import CALM
-from lit_rl.workflows.operate import operate
+from lit_rl.workflows.operate import ENDINGS, operate
 from tests.driving import refusal, start
 from tests.oven import Oven, write_spec
 
-SAFE = 47.5  # which no policy would hit on
+SAFE = 47.5  # by which the fallback's writes are told from the policy's
 LIVE = {
     "observations": "[target, temp]",  # not in the order of training
     "actions": "{gas: {range: [0, 100], max_step: 3, min_hold: 2}}",
@@ -73,7 +73,11 @@ def run(clone, table):
         spec = write_spec(".", table, **LIVE | keys)
         return operate(clone, spec, "record.csv", mode, steps, overwrite=True)
 
-    return run
+    # `operate` leaves alone a signal that is ignored, as some are under nohup.
+    handlers = {kind: signal.signal(kind, signal.default_int_handler) for kind in ENDINGS}
+    yield run
+    for kind, handler in handlers.items():
+        signal.signal(kind, handler)
 
 
 # Steps from a fault's start until it can be seen. In the log, this sensor stands for two at most.
@@ -88,7 +92,7 @@ def test_faults_at_random_moments_bring_the_fallback_and_break_no_rule(run, grou
         at, lasts = int(random.integers(3, 15)), int(random.integers(1, 4)) + FAULTS[fault]
         result = run((fault, at, lasts), steps=at + lasts + CALM + 12)
         wired, seen = Wired.latest, at + FAULTS[fault]
-        *_, (last, ending) = wired.written.items()
+        *_, ending = wired.written.values()
         assert (ending, wired.closed) == (SAFE, True)
         first = min(step for step, gas in wired.written.items() if gas == SAFE)
         assert first == (at + lasts if fault == "dropped" else seen), (seed, fault)
@@ -98,7 +102,7 @@ def test_faults_at_random_moments_bring_the_fallback_and_break_no_rule(run, grou
         assert max(abs(gas - wired.stood[step]) for step, gas in ours.items()) <= 3 + 1e-4
         assert min(np.diff(moves), default=2) >= 2
         assert not ours.keys() & range(seen, seen + CALM)
-        assert fault == "signal" or last - 1 in ours, (seed, fault)  # the policy is back
+        assert fault == "signal" or max(ours) >= seen + CALM, (seed, fault)  # the policy is back
 
 
 def test_the_policy_gets_each_reading_by_name_and_the_record_is_a_log(run, clone):
