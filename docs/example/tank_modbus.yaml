@@ -16,6 +16,7 @@ connect:
     host: 127.0.0.1
     port: 5020
     heartbeat: 5
+    timeout: 2
     tags:
       Level: {address: 0, type: uint16, scale: 0.01}
       Temperature: {address: 1, type: uint16, scale: 0.01}

@@ -18,6 +18,7 @@ connect:
     certificate: keys/client.der
     private_key: keys/client.pem
     heartbeat: ns=2;s=Alive
+    timeout: 2
     tags:
       Level: ns=2;s=LT1
       Temperature: ns=2;s=TT1
