@@ -105,8 +105,9 @@ class Controller:
                 self.distances.update({x: abs(wish[x] - done[x]) for x in wish})
                 self.compared += 1
             self.record.add(time, done, wish, in_charge)
-        if (cause := str(fault or "")) not in ("", self.cause):
-            self.faults[fault.kind if fault else ""] += 1
+        cause = str(fault or "")
+        if fault and cause != self.cause:
+            self.faults[fault.kind] += 1
             does = (
                 "The fallback has the levers" if self.controls else "The fallback would take over"
             )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lit_rl.envs.observations import LARGEST_READING
 from lit_rl.logs.spec.formula import Formula
 from lit_rl.logs.spec.spec import Spec
 from lit_rl.logs.spec.steps import marked_missing, rewards_of
@@ -37,7 +38,9 @@ class Window:
                 column[-1] = math.nan
             if name in self.spec.actions and not math.isnan(column[-1]):
                 column[-2] = column[-1]  # whatever was asked for, this is what happened
-        self.values = self._with_derived(self.columns)
+        self.values = dict(self.columns)
+        for name, formula in self.spec.derived.items():
+            self.values[name] = formula.evaluate(self.values, self.starts)
         return self.row(-1)
 
     def row(self, place: int) -> Row:
@@ -59,20 +62,14 @@ class Window:
             values = values | {name: np.full(len(self.starts), x) for name, x in instead.items()}
         return float(formula.evaluate(values, self.starts)[-1])
 
-    def _with_derived(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        values = dict(columns)
-        for name, formula in self.spec.derived.items():
-            values[name] = formula.evaluate(values, self.starts)
-        return values
-
     def _number(self, name: str, value: Any) -> float:
         column = self.spec.numbers[name]
         if isinstance(value, str):
             word = value.strip().lower()
-            value = column.words.get(word, as_number(word))
-            value = (
-                None if word in column.missing else column.other_words if value is None else value
-            )
+            if word in column.missing:
+                return math.nan
+            if (value := column.words.get(word, as_number(word))) is None:
+                value = column.other_words
         with suppress(TypeError, ValueError, OverflowError):
-            return float(value) if abs(float(value)) < 1e30 else math.nan
+            return float(value) if abs(float(value)) < LARGEST_READING else math.nan
         return math.nan

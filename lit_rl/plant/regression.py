@@ -66,7 +66,11 @@ class Versions(NamedTuple):
 class Units:
     """Several networks of two hidden layers, trained side by side."""
 
-    def __init__(self, members: int, sizes: tuple[int, int, int], rng: torch.Generator) -> None:
+    def __init__(
+        self, members: int, sizes: tuple[int, int, int], rng: torch.Generator, thrift: float = 0.0
+    ) -> None:
+        """`thrift` is a price on the use of each input, so that it does without those it can."""
+        self.thrift = thrift
         inputs, width, outputs = sizes
 
         def layer(rows: int, columns: int, size: float) -> list[Tensor]:
@@ -90,19 +94,9 @@ class Units:
         return self.weights[0].norm(dim=2).mean(0)
 
     def train(
-        self,
-        x: Tensor,
-        y: Tensor,
-        checked: Tensor,
-        updates: int,
-        rng: torch.Generator,
-        thrift: float = 0.0,
+        self, x: Tensor, y: Tensor, checked: Tensor, updates: int, rng: torch.Generator
     ) -> None:
-        """The rate falls whenever the checked rows stop gaining, and the best weights are kept.
-
-        `thrift` is a price on the use of each input, which makes it do without those that it can.
-        """
-        self.thrift = thrift
+        """The rate falls when the checked rows stop gaining, and the best weights are kept."""
         updates = min(updates, max(3 * CHECK_EVERY, len(x) // 2))  # a small log is soon learned
         rows, judges = (~checked).nonzero()[:, 0], checked.nonzero()[:, 0]
         judges = judges[:: 1 + len(judges) // 3000]

@@ -56,8 +56,8 @@ def _needed(inputs: Tensor, rewards: Tensor, levers: int, rng: torch.Generator) 
     """The levers, and the fewest others. Among many, some go with the reward only because of how
     the operator acts, and a policy would learn to move those instead of earning it."""
     x, y = standardise(inputs)[0][:, :-1], standardise(rewards)[0][:, :-1]
-    units = Units(1, (x.shape[1], 32, 1), rng)
-    units.train(x, y, checked_rows(len(x)), 3000, rng, THRIFT)
+    units = Units(1, (x.shape[1], 32, 1), rng, THRIFT)
+    units.train(x, y, checked_rows(len(x)), 3000, rng)
     use, order = units.use()[:-levers].sort(descending=True)
     count = int((use.cumsum(0) < MOST_USE * use.sum()).sum()) + 1
     return torch.cat([order[:count], torch.arange(x.shape[1] - levers, x.shape[1])])

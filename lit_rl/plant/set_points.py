@@ -2,10 +2,10 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from lit_rl.logs.rows import latest
 from lit_rl.plant.tape import Tape
 
 SELDOM = 0.1  # of the rows
@@ -46,8 +46,7 @@ def _ramps(tape: Tape) -> Tensor:
 def _repeats(tape: Tape) -> Tensor:
     """Alike in each episode, though the levers were not."""
     log = tape.log
-    firsts = np.flatnonzero(log.rows.starts)
-    age = torch.from_numpy(log.index - firsts[log.episode])
+    age = torch.from_numpy(log.index - latest(log.rows.starts)[log.index])
     counts = age.bincount()
     shared = counts[age] >= FEWEST_BATCHES
     if shared.float().mean() < 0.5:
