@@ -10,11 +10,13 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from matplotlib.figure import Figure
 
 from lit_rl.errors import require
 from lit_rl.experience import WINDOW
 from lit_rl.files import OUR_PICTURE, check_output
 from lit_rl.workflows.reports import statistics
+from lit_rl.workflows.reports.atari import find_suites
 from lit_rl.workflows.reports.curves import draw_task
 from lit_rl.workflows.reports.runs import Group, Run, find_groups
 
@@ -23,6 +25,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 SIGNATURES = {
     "report.html": b"A run's score is the mean return of its last",
     "results.csv": b"task,setting,runs,finished,failed",
+    "atari.csv": b"setting,runs,iqm",
 }
 
 
@@ -31,6 +34,7 @@ class Reported:
     page: str
     table: str
     results: list[Row]
+    atari: list[Row]
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -59,15 +63,23 @@ def report(
     require(isinstance(last, int) and last > 0, "last", last, "a whole number above 0")
     thresholds = np.ravel(thresholds or options.get("thresholds", [])).tolist()
     (root / "figures").mkdir(exist_ok=True)
+
+    def keep(figure: Figure, name: str) -> str:
+        path = root / "figures" / re.sub(r"[^\w.-]+", "_", f"{name}.png")
+        check_output(path, redrawn, signature=OUR_PICTURE)
+        figure.savefig(path, dpi=130, metadata={"Software": "lit_rl"})
+        return base64.b64encode(path.read_bytes()).decode()
+
+    suites: list[dict[str, Any]] = [
+        {"games": own.games, "rows": [*own.rows()], "image": keep(own.profile(), f"profile_{n}")}
+        for n, own in enumerate(find_suites(groups), 1)
+    ]
+    if atari := [row for suite in suites for row in suite["rows"]]:
+        _write_table(root / "atari.csv", atari)
     tasks: list[dict[str, Any]] = []
     for name in dict.fromkeys(group.task for group in groups):
         own = [group for group in groups if group.task == name]
-        images = []
-        for curve, figure in draw_task(own):
-            path = root / "figures" / re.sub(r"[^\w.-]+", "_", f"{name}_{curve}.png")
-            check_output(path, redrawn, signature=OUR_PICTURE)
-            figure.savefig(path, dpi=130, metadata={"Software": "lit_rl"})
-            images.append((curve, base64.b64encode(path.read_bytes()).decode()))
+        images = [(curve, keep(figure, f"{name}_{curve}")) for curve, figure in draw_task(own)]
         rows = [_summarize(group, own[0], last, thresholds) for group in own]
         tasks.append({"name": name, "rows": rows, "images": images})
     results = [row for task in tasks for row in task["rows"]]
@@ -80,11 +92,12 @@ def report(
         title=root.resolve().name,
         last=last,
         tasks=tasks,
+        suites=suites,
         thresholds=[f"{threshold:g}" for threshold in thresholds],
         unfinished=[(g.label, run) for g in groups for run in g.runs if run.status != "finished"],
     )
     (root / "report.html").write_text(page, encoding="utf-8")
-    return Reported(str(root / "report.html"), str(root / "results.csv"), results)
+    return Reported(str(root / "report.html"), str(root / "results.csv"), results, atari)
 
 
 def _summarize(group: Group, baseline: Group, last: int, thresholds: list[float]) -> Row:
@@ -100,7 +113,7 @@ def _summarize(group: Group, baseline: Group, last: int, thresholds: list[float]
     sides = [group.finished, [] if group is baseline else baseline.finished]
     scores, theirs = (np.array([run.episodes["return"][-last:].mean() for run in s]) for s in sides)
     row |= _spread("mean", "std", scores)
-    row |= _columns("iqm", statistics.estimate(scores, statistics.interquartile_mean))
+    row |= statistics.estimate(scores, statistics.interquartile_mean).columns("iqm")
     row |= _compare("", scores, theirs, ("worse", "better"))
     for name, measure in (("overall", Run.overall), ("evaluation", Run.last_evaluation)):
         ours, others = (np.array([measure(run) for run in side]) for side in sides)
@@ -133,12 +146,7 @@ def _compare(prefix: str, ours: np.ndarray, theirs: np.ndarray, words: tuple[str
         return {}
     gap, is_clear = statistics.difference(ours, theirs)
     verdict = words[gap.value > 0] if is_clear else "within the noise"
-    return _columns(f"{prefix}difference", gap) | {f"{prefix}verdict": verdict}
-
-
-def _columns(name: str, estimate: statistics.Estimate) -> Row:
-    columns = zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True)
-    return {column: value for column, value in columns if value is not None}
+    return gap.columns(f"{prefix}difference") | {f"{prefix}verdict": verdict}
 
 
 def _number(value: float | str) -> str:

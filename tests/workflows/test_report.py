@@ -11,14 +11,38 @@ from lit_rl.workflows.report import report
 from lit_rl.workflows.reports.statistics import difference, interquartile_mean
 
 
-def write_run(name, seed, returns, status="finished", lr=1):
+def write_run(name, seed, returns, status="finished", lr=1, task="Toy-v0"):
     folder = Path("runs", f"run{len(list(Path().rglob('config.yaml'))):02}")
     folder.mkdir(parents=True)
-    config = {"name": name, "seed_everything": seed, "env": {"id": "Toy-v0"}, "model": {"lr": lr}}
+    config = {"name": name, "seed_everything": seed, "env": {"id": task}, "model": {"lr": lr}}
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     (folder / "summary.json").write_text(json.dumps({"status": status}))
     lines = [f"{i},{10 * i},{i / 2},{score},10" for i, score in enumerate(returns, 1)]
     (folder / "episodes.csv").write_text("\n".join(["episode,steps,seconds,return,length", *lines]))
+    return folder
+
+
+def test_atari_scores_are_normalised_and_stand_beside_the_published_ones():
+    levels = {"Pong": (-20.7, 14.6), "Boxing": (0.1, 12.1), "Alien": (227.8, 7127.7)}
+    for name, gain in (("a", 0), ("b", 1)):
+        for place, (game, (random, human)) in enumerate(levels.items()):
+            for seed in range(2):
+                score = (0, 0.2, 0.3, 0.7, 0.8, 5)[2 * place + seed] + gain
+                early, last = (random + x * (human - random) for x in (score - 0.9, score))
+                run = write_run(name, seed, [0, 0], task=f"ALE/{game}-v5")
+                (run / "evaluations.csv").write_text(f"steps,mean_return\n10,{early}\n20,{last}\n")
+    result = report("runs")
+    a, b, _, spr, *_ = result.atari
+    assert (a["iqm"], a["iqm_of_means"], a["Boxing"]) == pytest.approx((0.5, 3.5 / 3, 0.5))
+    # Each game keeps its two places, so the ends are 0, .3, .3, .8 and .2, .7, .7, 5.
+    assert 0.35 - 1e-9 <= a["iqm_low"] < 0.5 < a["iqm_high"] <= 1.65 + 1e-9
+    assert (b["difference"], b["steps_to_first"], b["seconds_to_first"]) == pytest.approx(
+        (1, 10, 0.5)
+    )
+    assert a["steps_to_first"] == 20
+    assert (spr["setting"], spr["Pong"]) == ("SPR, as published", pytest.approx(15.3 / 35.3))
+    assert "Across 3 Atari game(s)" in Path(result.page).read_text()
+    assert len(report("runs").atari) == len(Path("runs/atari.csv").read_text().splitlines()) - 1
 
 
 def test_scores_and_differences():

@@ -4,7 +4,7 @@ Not SciPy's: wherever that is installed, Lightning imports it, and every run sta
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,10 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None  # of the 95% bootstrap interval; one seed gives none
     high: float | None = None
+
+    def columns(self, name: str) -> dict[str, Any]:
+        columns = zip((name, f"{name}_low", f"{name}_high"), self, strict=True)
+        return {column: value for column, value in columns if value is not None}
 
 
 def mean(values: np.ndarray) -> np.ndarray:
@@ -35,6 +39,15 @@ def estimate(values: np.ndarray, statistic: Statistic) -> Estimate:
     return _with_interval(
         statistic(values), statistic(rng.choice(values, (RESAMPLES, len(values))))
     )
+
+
+def stratified(statistic: Callable[..., np.ndarray], *sides: list[np.ndarray]) -> Estimate:
+    """Each side has the runs of each task, and they are resampled within their task."""
+    if any(len(runs) < 2 for side in sides for runs in side):
+        return Estimate(float(statistic(*sides)))
+    rng = np.random.default_rng(0)
+    drawn = ([rng.choice(runs, (RESAMPLES, len(runs))) for runs in side] for side in sides)
+    return _with_interval(statistic(*sides), statistic(*drawn))
 
 
 def difference(values: np.ndarray, baseline: np.ndarray) -> tuple[Estimate, bool]:
