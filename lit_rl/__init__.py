@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from lit_rl.agents.losses import Objective as Objective
     from lit_rl.agents.naf import NAF as NAF
     from lit_rl.agents.off_policy import OffPolicyAgent as OffPolicyAgent
+    from lit_rl.agents.td3 import TD3 as TD3
     from lit_rl.agents.weighted_dqn import WeightedDQN as WeightedDQN
     from lit_rl.envs.config import EnvConfig as EnvConfig
     from lit_rl.logs import read_log as read_log
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "DQN": "agents.dqn",
     "NAF": "agents.naf",
+    "TD3": "agents.td3",
     "EnvConfig": "envs.config",
     "LossOutput": "agents.losses",
     "Objective": "agents.losses",

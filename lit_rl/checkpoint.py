@@ -12,6 +12,10 @@ from lit_rl.files import replacing
 
 FORMAT_KEY = "lit_rl_format"
 FORMAT_VERSION = 2
+POLICY_KEYS = (
+    *("agent", "hyper_parameters", "env", "interface"),
+    *("history", "calibrated", "steps", "state_dict"),
+)
 REPLAY_KEYS = ("training", "collector")  # in last.ckpt, and in a further rank's file
 
 

@@ -24,7 +24,7 @@ def commands(page):
             yield shlex.join(arguments), ("-m", "lit_rl") if program == "lit-rl" else ()
 
 
-@pytest.mark.parametrize("model", ["WeightedDQN", "NAF"])
+@pytest.mark.parametrize("model", ["WeightedDQN", "TD3"])
 def test_every_key_is_documented(model):
     keys = {key.replace("init_args.", "") for key in dotted(Settings(["--model", model]).plain)}
     page = (ROOT / "docs/configuration.md").read_text()
@@ -67,6 +67,7 @@ def operate_the_tank():
     finally:
         server.kill()
         server.communicate()
+    assert len(pl.read_csv("tb_logs/learning/version_0/record.csv")) == 60
     assert pl.read_csv("shadow.csv")["in charge"].str.starts_with("operator").all()
     for name in ("control.csv", "modbus.csv"):
         record = pl.read_csv(name)

@@ -12,8 +12,8 @@ import torch
 from lit_rl import load_policy, train
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.callbacks.rehearse import Rehearse
+from lit_rl.plant.model import Controller
 from lit_rl.policy.loading import Policy
-from lit_rl.workflows.verdicts.verdict import controller_of
 
 Truth = Callable[[Policy], tuple[float, float]]  # reward for each step, and time past a limit
 
@@ -64,7 +64,7 @@ def run_case(log: Path, seed: int, truth: Truth, folder: Path, spoils: bool = Tr
         row = dict(zip(("true", "past_limits"), truth(own), strict=True))
         row |= {"verdict": "cannot tell", "forecast": None}
         if not judges.obstacle:
-            verdict, _, forecast, _ = judges.judge(judges.try_out(controller_of(own)))
+            verdict, _, forecast, _ = judges.judge(judges.try_out(Controller.of(own)))
             row |= {"verdict": verdict, "forecast": forecast and asdict(forecast)}
         result["policies"][name] = row
     return result

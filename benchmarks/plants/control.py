@@ -9,7 +9,7 @@ import torch
 import yaml
 from torch import Tensor
 
-from lit_rl.networks.naf_heads import Actor
+from lit_rl.networks.actor_critic import Actor
 from lit_rl.past import Past
 from lit_rl.policy.memory import first_state, next_state
 from lit_rl.policy.rules import Rules
@@ -69,7 +69,7 @@ def operator(plant: Plant, style: str) -> Control:
 
 def write_log(kind: type[Plant], style: str, seed: int, rows: int, folder: Path) -> Path:
     plant = kind(-(-rows // kind.episode), seed)
-    logged = run(plant, operator(plant, style), kind.episode)
+    logged = run(plant, operator(plant, style), min(rows, kind.episode))
     table = torch.cat([logged.readings, logged.levers], 2).transpose(0, 1).flatten(0, 1)
     frame = pl.DataFrame(table.numpy(), schema=[*kind.readings, *kind.levers], orient="row")
     frame = frame.with_columns(run=pl.int_range(len(frame)) // kind.episode)

@@ -78,7 +78,8 @@ class Reads:
             with torch.random.fork_rng(devices=gpus):
                 yield
         finally:
-            for key, values in self._saved.items():
+            # Newest first: one that was met on the way may share its memory with an earlier one.
+            for key, values in reversed(self._saved.items()):
                 # An expanded tensor takes no copy, and cannot have been changed in place either.
                 if not torch.equal(self.tensors[key], values):
                     self.tensors[key].detach().copy_(values)

@@ -14,10 +14,17 @@ from lit_rl.agents.settings import check_hidden
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import require, require_fraction, require_not_negative, require_positive
 from lit_rl.experience.exploration import Exploration, RandomActions, linear
+from lit_rl.networks.encoders import ImageEncoder
+from lit_rl.networks.q_network import QNetwork
 from lit_rl.plugins import Plugin
 from lit_rl.policy.kinds import GreedyPolicy
 from lit_rl.replay.batch import Batch
 from lit_rl.replay.samplers import Sampler, WeightedSampler
+
+
+def _chosen(outputs: Tensor, action: Tensor) -> Tensor:
+    rest = outputs.shape[2:]
+    return outputs.gather(1, action.view(-1, 1, *[1] * len(rest)).expand(-1, 1, *rest)).squeeze(1)
 
 
 class DQN(GreedyPolicy, OffPolicyAgent):
@@ -41,6 +48,8 @@ class DQN(GreedyPolicy, OffPolicyAgent):
         clip_rewards: Learn from rewards cut to ±1. Default: on Atari only.
         exponent: With an error as the sampler, the chance is in proportion to this power of it.
         correction: Importance correction, from 0 (none) to 1 (full).
+        atoms: Learn each value as a distribution over so many points. Default: as one number.
+        shift: In each update, move each image at random by up to so many pixels each way.
     """
 
     errors: tuple[str, ...] = ("td_error",)  # that it can sample by
@@ -65,12 +74,15 @@ class DQN(GreedyPolicy, OffPolicyAgent):
         clip_rewards: bool | None = None,
         exponent: float = 1.0,
         correction: float = 0.0,
+        atoms: int | None = None,
+        shift: int = 0,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         check_hidden(hidden)
         require_positive("model", target_sync=target_sync, longest_hold=longest_hold)
         require_not_negative("model", epsilon_steps=epsilon_steps, exponent=exponent)
+        require(atoms is None or 3 <= atoms <= 1000, "model.atoms", atoms, "from 3 to 1,000")
         require(0 <= action_gap < 1, "model.action_gap", action_gap, "from 0 to below 1")
         require_fraction(
             "model", epsilon_start=epsilon_start, epsilon_end=epsilon_end, correction=correction
@@ -79,6 +91,10 @@ class DQN(GreedyPolicy, OffPolicyAgent):
     def build(self, interface: Interface) -> None:
         super().build(interface)
         self.target = deepcopy(self.q).requires_grad_(False)
+        sees = isinstance(self.q.encode, ImageEncoder)
+        most = min(sorted(interface.observation_shape)[-2:]) // 4 if sees else 0
+        shift, expected = self.hparams.shift, f"from 0 to {most}" if sees else "0, except on images"
+        require(0 <= shift <= most, "model.shift", shift, expected)
         clip = self.hparams.clip_rewards
         self.clip_rewards = interface.stacked if clip is None else clip
 
@@ -119,31 +135,47 @@ class DQN(GreedyPolicy, OffPolicyAgent):
         return super().make_sampler(rng, capacity)
 
     def loss(self, batch: Batch) -> LossOutput:
-        return self.td_loss(self.q.encode(batch.obs), batch)
+        return self.td_loss(self.encode(self.q, batch.obs), batch)
+
+    def encode(self, network: QNetwork, obs: Tensor) -> Tensor:
+        """As an update sees them."""
+        shift = self.hparams.shift
+        return network.encode(obs, shift) if shift else network.encode(obs)
 
     def td_loss(self, features: Tensor, batch: Batch, after: Tensor | None = None) -> LossOutput:
-        """The Huber loss, whose gradient is the TD error clipped to ±1."""
-        error = self.td_error(features, batch, after)
-        loss = batch.mean(F.huber_loss(error, torch.zeros_like(error), reduction="none"))
-        return LossOutput(loss, error.detach().abs(), {"loss/td": loss})
-
-    def td_error(self, features: Tensor, batch: Batch, after: Tensor | None = None) -> Tensor:
         """`after` is the target network's features of the next state, if they are at hand."""
-        target = self.td_target(batch, after)
-        q = self.q.head(features)
-        value = q.gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        after = self.encode(self.target, batch.next_obs) if after is None else after
+        return self.value_loss(self.q.hidden(features), batch, self.target.hidden(after))
+
+    def value_loss(self, hidden: Tensor, batch: Batch, ahead: Tensor) -> LossOutput:
+        """From the last hidden layers of the state, and of the next state in the target network."""
+        outputs, reward = self.q.outputs(hidden), batch.reward * self.units.factor
         if gap := self.hparams.action_gap:  # advantage learning (Bellemare et al., 2016)
-            target = target.sub(q.detach().amax(1) - value.detach(), alpha=gap)
-        return value - target
+            q = self.q.values(outputs.detach())
+            reward = reward.sub(q.amax(1) - _chosen(q, batch.action), alpha=gap)
+        ours, later = _chosen(outputs, batch.action), self._best(batch, ahead)
+        if atoms := self.q.atoms:
+            target = atoms.project(later.softmax(1), reward, batch.discount)
+            losses = F.kl_div(ours.log_softmax(1), target, reduction="none").sum(1)
+            errors = losses.detach().clamp(min=0)  # it may round to below
+        else:  # Huber's loss, whose gradient is the TD error clipped to ±1
+            target = torch.addcmul(reward, batch.discount, later)
+            losses = F.huber_loss(ours, target, reduction="none")
+            errors = (ours.detach() - target).abs()
+        loss = batch.mean(losses)
+        return LossOutput(loss, errors, {"loss/td": loss})
 
     @torch.no_grad()
-    def td_target(self, batch: Batch, after: Tensor | None = None) -> Tensor:
-        q = self.target(batch.next_obs) if after is None else self.target.head(after)
-        if self.hparams.double:
-            value = q.gather(1, self.q(batch.next_obs).argmax(1, keepdim=True)).squeeze(1)
-        else:
-            value = q.amax(1)
-        return torch.addcmul(batch.reward * self.units.factor, batch.discount, value)
+    def _best(self, batch: Batch, ahead: Tensor) -> Tensor:
+        """The target network's output for the best action in the next state."""
+        outputs = self.target.outputs(ahead)
+        q = self.q(batch.next_obs) if self.hparams.double else self.target.values(outputs)
+        return _chosen(outputs, q.argmax(1))
+
+    def td_target(self, batch: Batch) -> Tensor:
+        later = self._best(batch, self.target.hidden(self.target.encode(batch.next_obs)))
+        reward = batch.reward * self.units.factor
+        return torch.addcmul(reward, batch.discount, self.target.values(later))
 
     # Renew the target network
 

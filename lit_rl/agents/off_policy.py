@@ -51,7 +51,7 @@ class OffPolicyAgent(LightningModule):
     """
 
     hparams: Any
-    clip_rewards = False
+    clip_rewards = reads_plans = False
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ POLICY_KEYS = (
     "subtract_background",
     "dueling",
     "encoder",
+    "atoms",
 )
 PREDICTOR_KEYS = ("predict", "predictor_hidden", "predictor_pool")
 PREDICTOR_PARTS = ("predictor.", "outcome_scaler.")
@@ -30,6 +31,12 @@ def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
         require(ours == theirs, f"model.{key}", ours, f"{theirs}, as in init_from")
     # The A-network does not matter to the policy, so one that differs starts afresh.
     alike = all(settings.get(key) == agent.hparams.get(key) for key in PREDICTOR_KEYS)
+    if settings.get("predict") == "future":  # it reads an action for each step
+        alike = alike and settings["n_step"] == agent.hparams.n_step
+    # Atoms lie where the discount puts them.
+    gamma = agent.hparams.gamma
+    fits = not settings.get("atoms") or gamma == settings["gamma"]
+    require(fits, "model.gamma", gamma, f"{settings['gamma']}, as in init_from, which has atoms")
     own, given = agent.state_dict(), state["state_dict"]
     taken = {
         k: given[k] for k in own if k in given and (alike or not k.startswith(PREDICTOR_PARTS))

@@ -9,7 +9,7 @@ from lit_rl.agents.dqn import DQN
 from lit_rl.agents.losses import LossOutput
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import require, require_fraction, require_positive
-from lit_rl.networks.predictor import NextStatePredictor
+from lit_rl.networks.predictor import FuturePredictor, NextStatePredictor, contrast
 from lit_rl.networks.scaler import Scaler, VectorScaler
 from lit_rl.plugins import Plugin
 from lit_rl.replay.batch import Batch
@@ -35,7 +35,7 @@ class WeightedDQN(DQN):
         self,
         *args: Any,
         sampler: Plugin = "prediction_error",
-        predict: Literal["state", "change", "features"] = "state",
+        predict: Literal["state", "change", "features", "future"] = "state",
         predictor_hidden: int = 64,
         predictor_pool: int = 1,
         trunk_gradient: float = 0.0,
@@ -48,6 +48,13 @@ class WeightedDQN(DQN):
 
     def build(self, interface: Interface) -> None:
         super().build(interface)
+        settings = self.hparams
+        self.reads_plans = settings.predict == "future"
+        self.predictor: Any
+        if self.reads_plans:
+            sizes = self.q.last.in_features, settings.predictor_hidden, len(interface.choices)
+            self.predictor = FuturePredictor(*sizes, settings.n_step)
+            return
         shape, pool = interface.frame_shape, self.hparams.predictor_pool
         if self.hparams.predict == "features":
             shape = (self.q.encode.size,)
@@ -70,15 +77,26 @@ class WeightedDQN(DQN):
             self.outcome_scaler.fit(self.outcome(examples), floor=float(is_bytes))
 
     def loss(self, batch: Batch) -> LossOutput:
-        features, after = self.q.encode(batch.obs), self.target.encode(batch.next_obs)
-        surprise = self.next_state_error(features, batch, after)  # [batch]
-        td = self.td_loss(features, batch, after)
+        features, after = self.encode(self.q, batch.obs), self.encode(self.target, batch.next_obs)
+        hidden, ahead = self.q.hidden(features), self.target.hidden(after)
+        td = self.value_loss(hidden, batch, ahead)
+        if self.reads_plans:
+            foreseen, reward = self.predictor(self._lent(hidden), batch.plan)
+            surprise, earned = contrast(foreseen, ahead), batch.reward * self.units.factor
+            loss = batch.mean(surprise + F.huber_loss(reward, earned, reduction="none"))
+        else:
+            surprise = self.next_state_error(features, batch, after)
+            loss = surprise.mean()
         weight = surprise.detach()
         if share := self.hparams.td_share:
             weight = weight ** (1 - share) * td.priorities**share  # type: ignore[operator]
-        loss = surprise.mean()
         prediction = LossOutput(loss, weight, {"loss/prediction": loss})
         return td + prediction if self.hparams.sampler == "td_error" else prediction + td
+
+    def _lent(self, features: Tensor) -> Tensor:
+        """The same, but passing back only a share of the gradient."""
+        share = self.hparams.trunk_gradient
+        return features.detach().lerp(features, share) if share else features.detach()
 
     def next_state_error(self, features: Tensor, batch: Batch, after: Tensor) -> Tensor:
         """The paper's W = Σ (s′ − ŝ)²."""
@@ -87,9 +105,7 @@ class WeightedDQN(DQN):
             outcome = F.layer_norm(after, seen.shape[1:]) - F.layer_norm(seen, seen.shape[1:])
         else:
             outcome = self.outcome_scaler(self.outcome(batch))
-        if share := self.hparams.trunk_gradient:
-            seen = seen.lerp(features, share)
-        error = self.predictor(seen) - outcome
+        error = self.predictor(self._lent(features)) - outcome
         return (error * error).sum(1)
 
     def outcome(self, batch: Batch) -> Tensor:

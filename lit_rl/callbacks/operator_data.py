@@ -11,11 +11,11 @@ from lit_rl.envs.interface import MAX_CHOICES, Interface
 from lit_rl.envs.vector import Outcome
 from lit_rl.errors import UserError
 from lit_rl.experience.sources import Logged
+from lit_rl.experience.stream import make_storage
 from lit_rl.logs import OperatorLog
 from lit_rl.policy.columns import as_seen_by, check_columns
 from lit_rl.policy.kinds import ContinuousPolicy, GreedyPolicy
 from lit_rl.replay.samplers import Sampler
-from lit_rl.replay.storage import Storage
 
 ROUNDING = 1e-4  # of an action's range
 WRAPPER = "lit_rl.policy.memory.AsInTheLog"
@@ -108,7 +108,7 @@ def _check_limits(log: OperatorLog, interface: Interface, owner: str) -> None:
 
 def as_source(log: OperatorLog, agent: OffPolicyAgent, n_step: int) -> Logged:
     size, rewards = max(len(log), n_step), log.rewards
-    storage = Storage(size, 1, agent.interface, agent.hparams.gamma, n_step, "pretrain.records")
+    storage = make_storage(agent, size, 1, n_step, "pretrain.records")
     rewards = np.zeros(len(log), np.float32) if rewards is None else rewards
     rewards = rewards.clip(-1, 1) if agent.clip_rewards else rewards
     outcome = Outcome(log.next_observations, rewards, log.terminated, None, None)

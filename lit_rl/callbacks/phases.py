@@ -162,17 +162,27 @@ class Improve(Phase):
         return LossOutput(value + clone, None, {"loss/value": value, "loss/clone": clone})
 
 
-class AnchoredQ(Phase):
+class AnchoredQ(OfflineQ):
     """Q-learning that also clones the log's rows, so an action must be clearly better to win."""
 
     goes_online = True
 
-    def __init__(self, updates: int | None = None, anchor: float = 1.0) -> None:
-        super().__init__(updates)
+    def __init__(
+        self,
+        updates: int | None = None,
+        anchor: float = 1.0,
+        fades: bool = False,
+        freeze_policy: bool = False,
+    ) -> None:
+        """If it `fades`, the anchor is gone once it has settled in online."""
+        super().__init__(updates, freeze_policy)
         require_not_negative("pretrain.phases", anchor=anchor)
-        self.anchor = anchor
+        self.anchor, self.fades = anchor, fades
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
         error = agent.action_error(agent.perceive(batch.obs), batch.action)
         clone = (error if batch.logged is None else error * batch.logged).mean()
-        return agent.loss(batch) + LossOutput(self.anchor * clone, None, {"loss/clone": clone})
+        left = 1 - batch.progress if self.fades and batch.progress is not None else 1
+        return agent.loss(batch) + LossOutput(
+            self.anchor * left * clone, None, {"loss/clone": clone}
+        )

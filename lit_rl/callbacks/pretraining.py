@@ -153,7 +153,10 @@ class Pretraining(BurstCallback):
             )
         if missing := sorted(get_protocol_members(Pupil) - {"interface", *dir(agent)}):
             raise UserError(f"To be pretrained, {type(agent).__name__} needs {', '.join(missing)}.")
-        log = read_log(self.log_path)
+        return self.read(self.log_path)
+
+    def read(self, path: str) -> OperatorLog:
+        log = read_log(path)
         check_trainable(log)
         for problem in find_problems(log):
             logger.warning("Warning: %s", problem)

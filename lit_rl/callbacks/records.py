@@ -5,6 +5,7 @@ import os
 import platform
 import time
 from collections.abc import Iterable
+from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from lightning import Trainer
 
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.callbacks.base import BurstCallback, Turn
+from lit_rl.experience.collector import Episode
+from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.experience.stream import Burst
 from lit_rl.files import replacing
 
@@ -45,27 +48,35 @@ class Records(BurstCallback):
 
     def on_train_start(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         if trainer.is_global_zero:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if self.config:
-                self._replace("config.yaml", yaml.safe_dump(self.config, sort_keys=False))
-            for name, header in HEADERS.items():
-                # Rows after the checkpoint are about to happen again.
-                with (self.folder / name).open("ab") as file:
-                    self.sizes[name] = file.truncate(min(self.sizes[name], file.tell()))
-                if not self.sizes[name]:
-                    self._append(name, [header])
+            self.begin()
         self._summarize(trainer, agent, "running")
+
+    def begin(self) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if self.config:
+            self._replace("config.yaml", yaml.safe_dump(self.config, sort_keys=False))
+        for name, header in HEADERS.items():
+            # Rows after the checkpoint are about to happen again.
+            with (self.folder / name).open("ab") as file:
+                self.sizes[name] = file.truncate(min(self.sizes[name], file.tell()))
+            if not self.sizes[name]:
+                self._append(name, [header])
 
     def after_burst(self, agent: OffPolicyAgent, burst: Burst) -> None:
         if not agent.trainer.is_global_zero:
             return
         if burst.episodes:
-            numbered = enumerate(burst.episodes, agent.statistics.count - len(burst.episodes) + 1)
-            seconds = round(burst.ended_at - self.started, 3)
-            rows = [(number, e.steps, seconds, e.score, e.length) for number, e in numbered]
-            self._append("episodes.csv", rows)
+            self.add(burst.episodes, agent.statistics, burst.ended_at)
         if burst.evaluation is not None:
             self._append("evaluations.csv", [(agent.steps, burst.evaluation)])
+
+    def add(self, episodes: list[Episode], statistics: EpisodeStatistics, ended_at: float) -> None:
+        """The latest episodes that `statistics` has counted."""
+        numbered = enumerate(episodes, statistics.count - len(episodes) + 1)
+        seconds = round(ended_at - self.started, 3)
+        self._append(
+            "episodes.csv", [(n, e.steps, seconds, e.score, e.length) for n, e in numbered]
+        )
 
     def on_fit_end(self, trainer: Trainer, agent: OffPolicyAgent) -> None:
         signalled = any(getattr(callback, "signal", None) for callback in trainer.callbacks)  # type: ignore[attr-defined]
@@ -88,29 +99,37 @@ class Records(BurstCallback):
 
     def _summarize(self, trainer: Trainer, agent: OffPolicyAgent, status: str) -> None:
         device = trainer.strategy.root_device
+        facts = {"steps": agent.steps, "updates": agent.updates}
+        facts |= {"rehearsal": agent.history.get("rehearsal")}
+        name = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
+        hardware = {"device": name, "ranks": trainer.world_size, "precision": trainer.precision}
+        self.summarize(status, agent.statistics, facts, hardware, trainer.is_global_zero)
+
+    def summarize(
+        self,
+        status: str,
+        statistics: EpisodeStatistics,
+        facts: dict[str, Any],
+        hardware: dict[str, Any],
+        writes: bool = True,
+    ) -> None:
         self.summary = {
             "format": 1,
             "status": status,
-            "steps": agent.steps,
-            "episodes": agent.statistics.count,
-            "updates": agent.updates,
+            **facts,
+            "episodes": statistics.count,
             "seconds": round(self.seconds, 3),
-            "mean_return": agent.statistics.mean_return,
-            "rehearsal": agent.history.get("rehearsal"),
-            "versions": {"python": platform.python_version()} | {p: _version(p) for p in PACKAGES},
+            "mean_return": statistics.mean_return,
+            "versions": _versions(),
             "hardware": {
                 "platform": platform.platform(),
                 "cores": os.cpu_count(),
                 "instructions": torch.backends.cpu.get_cpu_capability(),
                 "threads": torch.get_num_threads(),
-                "device": torch.cuda.get_device_name(device)
-                if device.type == "cuda"
-                else str(device),
-                "ranks": trainer.world_size,
-                "precision": trainer.precision,
+                **hardware,
             },
         }
-        if trainer.is_global_zero:
+        if writes:
             self._replace("summary.json", json.dumps(self.summary, indent=2) + "\n")
 
     def on_save_checkpoint(
@@ -124,6 +143,11 @@ class Records(BurstCallback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.sizes = {name: state_dict["sizes"][name] for name in HEADERS}
         self.started -= state_dict["seconds"]
+
+
+@cache
+def _versions() -> dict[str, str | None]:
+    return {"python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
 
 
 def _version(package: str) -> str | None:

@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from lit_rl.agents.continuous import ContinuousAgent
 from lit_rl.agents.losses import LossOutput
-from lit_rl.agents.naf import NAF
 from lit_rl.callbacks.phases import Phase
 from lit_rl.errors import require
 from lit_rl.logs import OperatorLog
@@ -20,7 +20,6 @@ from lit_rl.plant.tape import Tape
 from lit_rl.replay.batch import Batch
 
 MEMBERS = 3
-RATE = 3e-3
 WORTH_REMEMBERING = 0.02  # of the variance of a reading's change
 MOST_EARLIER_READINGS = 12
 
@@ -30,10 +29,12 @@ class Rehearse(Phase):
 
     share = 1 / 15
     traced = False
+    peak_rate = 3e-3
+    rival: Controller | None = None  # that it must beat, in place of the clone
 
-    def meet(self, agent: NAF, log: OperatorLog) -> None:
-        needs = "E, since F needs NAF"
-        require(isinstance(agent, NAF), "pretrain.method", "F", needs)
+    def meet(self, agent: ContinuousAgent, log: OperatorLog) -> None:
+        needs = "E, since F needs NAF or TD3"
+        require(isinstance(agent, ContinuousAgent), "pretrain.method", "F", needs)
         self.agent, self.log = agent, log
         self.train, self.held_out = log.split()
         self.tape = Tape(self.train)
@@ -43,9 +44,9 @@ class Rehearse(Phase):
         return find_history(self.tape)
 
     @cached_property
-    def tests(self) -> list[str]:
+    def tests(self) -> dict[str, str]:
         """On the plant, for each lever whose effect the log does not show."""
-        return [response.test for response in step_responses(self.judges) if not response.is_shown]
+        return {own.lever: own.test for own in step_responses(self.judges) if not own.is_shown}
 
     @cached_property
     def is_possible(self) -> bool:
@@ -74,13 +75,13 @@ class Rehearse(Phase):
         plant = Plant(self.tape, self.history, MEMBERS, torch.initial_seed())
         return Rehearsal(plant, self.agent.interface.past)
 
-    def frozen(self, agent: NAF) -> list[nn.Module]:
+    def frozen(self, agent: ContinuousAgent) -> list[nn.Module]:
         return [agent.policy_and_value[1], agent.mu_target]
 
     def rate(self, progress: float) -> float:
-        return RATE * min(0.1 + 15 * progress, 1, 1.5 * (1 - progress))
+        return self.peak_rate * min(0.1 + 15 * progress, 1, 1.5 * (1 - progress))
 
-    def loss(self, agent: NAF, batch: Batch) -> LossOutput:
+    def loss(self, agent: ContinuousAgent, batch: Batch) -> LossOutput:
         # The model is small, and waits for each step's action, so it stays on the CPU.
         with torch.autocast(agent.device.type, enabled=False):
             loss, gain = self.rehearsal.loss(self._wish(agent.mu), self._allowed, agent.rng)
@@ -98,15 +99,17 @@ class Rehearse(Phase):
         wish = self._wish(mu)
         return Controller(self.agent.interface.past, lambda x, _: self._allowed(wish(x), x))
 
-    def finish(self, agent: NAF) -> None:
+    def finish(self, agent: ContinuousAgent) -> None:
         judges = self.judges
-        ours, clone = (judges.try_out(self._controller(mu)) for mu in (agent.mu, agent.mu_target))
-        gain, margin = judges.gain(ours, clone)
+        name, clone = "the policy in force" if self.rival else "the clone", agent.mu_target
+        ours = judges.try_out(self._controller(agent.mu))
+        theirs = judges.try_out(self.rival or self._controller(clone))
+        gain, margin = judges.gain(ours, theirs, and_level=not self.rival)
         over_operator, its_margin = judges.gain(ours, judges.operator)
-        past, *allowed = map(judges.time_past_limits, (ours, clone, judges.operator))
+        past, *allowed = map(judges.time_past_limits, (ours, theirs, judges.operator))
         figure = (
             f"{over_operator:+.3g} ± {its_margin:.2g} for each step beside the operator, and "
-            f"{gain:+.3g} ± {margin:.2g} beside the clone"
+            f"{gain:+.3g} ± {margin:.2g} beside {name}"
         )
         if strays := judges.strays(ours):
             self._decide(False, strays)
@@ -122,4 +125,4 @@ class Rehearse(Phase):
             agent.mu.load_state_dict(agent.mu_target.state_dict())
 
     def _decide(self, improved: bool, reason: str) -> None:
-        self.outcome = {"improved": improved, "reason": reason, "tests": self.tests}
+        self.outcome = {"improved": improved, "reason": reason, "tests": [*self.tests.values()]}

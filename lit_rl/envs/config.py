@@ -41,7 +41,9 @@ class EnvConfig:
         simulated: Copies may be opened freely, and restored by repeating their actions.
             Default: true for Atari and Gymnasium's own environments, false for all others.
         window: An episode that goes on is scored after this many steps.
-            Default: 10,000 if the environment has no time limit.
+            Default: 10,000 if the environment has no time limit, and a day with `spec`.
+        spec: In place of an id, a log's spec with `connect:`. The run controls that machine.
+        speed: With `spec`, for a simulator that runs so many times as fast as its period.
     """
 
     id: str | None = None
@@ -53,10 +55,12 @@ class EnvConfig:
     simulated: bool | None = None
     window: int | None = None
     wrappers: list[Plugin] = field(default_factory=list)
+    spec: str | None = None
+    speed: float = 1.0
 
     def __post_init__(self) -> None:
         require(0 < self.num_envs <= MAX_ENVS, "env.num_envs", self.num_envs, f"1 to {MAX_ENVS}")
-        require_positive("env", window=self.window)
+        require_positive("env", window=self.window, speed=self.speed)
         self.given: Any = None  # from Python, in place of an id
         if not isinstance(self.id, str | None):
             self.given, self.id = self.id, GIVEN

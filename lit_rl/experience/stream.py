@@ -34,6 +34,7 @@ class Actor(Protocol):
     stage: Any
     interface: Interface
     clip_rewards: bool
+    reads_plans: bool
     updates: int
 
     @property
@@ -78,7 +79,7 @@ class ExperienceStream(IterableDataset):
         _check_batch_fits(actor)
         self._generators = self.rng, for_envs, for_replay = _make_generators(rank=0)
         count, size = (envs.count, settings.replay_size) if envs else (1, settings.n_step)
-        self.storage = Storage(size, count, interface, settings.gamma, settings.n_step)
+        self.storage = make_storage(actor, size, count, settings.n_step, "model.replay_size")
         self.sampler = actor.make_sampler(for_replay, self.storage.capacity)
         self.collector: Any = envs and Collector(
             envs, self.storage, self.sampler, for_envs, actor.clip_rewards
@@ -190,6 +191,11 @@ class ExperienceStream(IterableDataset):
             self.exploration.load_state_dict(state["exploration"])
         if self.collector:
             self.collector.load_state_dict(state["collector"])
+
+
+def make_storage(actor: Actor, size: int, envs: int, n_step: int, key: str) -> Storage:
+    plan_steps = actor.hparams.n_step * actor.reads_plans
+    return Storage(size, envs, actor.interface, actor.hparams.gamma, n_step, key, plan_steps)
 
 
 def _make_generators(rank: int) -> list[np.random.Generator]:

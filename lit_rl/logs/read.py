@@ -11,15 +11,16 @@ from lit_rl.logs.formats.plain import read_plain
 from lit_rl.logs.operator_log import OperatorLog
 from lit_rl.logs.rows import Rows
 from lit_rl.logs.spec.proposal import propose_spec
-from lit_rl.logs.spec.spec import read_spec
+from lit_rl.logs.spec.spec import Spec, read_spec
 from lit_rl.logs.spec.steps import read_raw
 from lit_rl.logs.transitions import find_transitions
 
 
-def read_log(path: str | Path) -> OperatorLog:
+def read_log(path: str | Path | Spec) -> OperatorLog:
     """Reads a plain table, an .npz archive, a Minari dataset, or the files that a spec names."""
+    spec, path = (path, path.path) if isinstance(path, Spec) else (None, path)
     try:
-        rows = _read_rows(Path(path).expanduser())
+        rows = read_raw(spec) if spec else _read_rows(Path(path).expanduser())
     except (OSError, UnicodeError, pl.exceptions.PolarsError) as error:
         raise UserError(f"Cannot read {path}: {error}") from error
     index, dropped = find_transitions(rows)

@@ -3,18 +3,28 @@
 import logging
 import math
 from collections import Counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from lit_rl.errors import UserError
 from lit_rl.machines.connection import Connection
 from lit_rl.machines.guard import Fault, Guard
+from lit_rl.machines.probing import Probing
 from lit_rl.machines.record import Record
 from lit_rl.machines.window import Row
 from lit_rl.policy.loading import Policy
 
 POLICY, FALLBACK, OPERATOR = "policy", "fallback", "operator"
 LAST_TRIES = 3
+MISLEADING = ("a read came late", "outside `only:`")
 logger = logging.getLogger(__name__)
+
+
+class Step(NamedTuple):
+    """One that is over, with the levers as they really were."""
+
+    row: Row
+    reward: float
+    follows: bool  # the step before it, with no tick missed and no readings that mislead
 
 
 class Controller:
@@ -30,10 +40,15 @@ class Controller:
         self.distances, self.compared = Counter[str](), 0  # between the policy and what was done
         self.in_charge, self.cause = "", ""
         self._open: tuple[float, Row, str] | None = None  # a row that waits for its outcome
+        self._follows = self._misled = False
+        self.done: Step | None = None  # the latest
+        self.read: Row = {}
+        self.probing: Probing | None = None
 
-    def step(self, time: float, read: dict[str, Any], fault: Fault | None = None) -> None:
-        """`fault` is what went wrong in reading."""
+    def step(self, time: float, read: dict[str, Any], fault: Fault | None, follows: bool) -> None:
+        """`fault` is what went wrong in reading, and `follows` says that no tick was missed."""
         row, before = self.window.add(read), self.in_charge
+        self.read = row
         reward = self.window.last_reward() if before else math.nan
         found = self.guard.check(row, reward if before == POLICY else math.nan)
         wish, failure = self._ask_policy(row)
@@ -42,7 +57,8 @@ class Controller:
         if not self.controls:
             self.in_charge = OPERATOR
         elif self.guard.allows_policy:
-            self.in_charge, levers = POLICY, self.guard.within_rules(wish)
+            tried = self.probing(wish) if self.probing else wish
+            self.in_charge, levers = POLICY, self.guard.within_rules(tried)
             self.guard.note_sent(levers)
             if fault := self._write(levers):
                 self.guard.stand_down()
@@ -51,6 +67,9 @@ class Controller:
             if fault := fault or refused:
                 self.guard.stand_down()
         self._account(before, reward, fault)
+        self.done = Step(self.window.row(-2), reward, self._follows) if before else None
+        misleads = bool(self.guard.distrusted or (fault and fault.kind in MISLEADING))
+        self._follows, self._misled = follows and not (misleads or self._misled), misleads
         self._open = time, wish, self.in_charge + (f" ({fault})" if fault else "")
 
     def status(self) -> str:

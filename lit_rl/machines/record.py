@@ -5,6 +5,7 @@ import math
 import os
 from datetime import UTC, datetime
 from pathlib import Path
+from time import monotonic
 
 from lit_rl.logs.spec.spec import Spec
 from lit_rl.machines.window import Row
@@ -33,7 +34,7 @@ class Record:
         cells = [self._cell(name, row[name]) for name in self.names]
         cells += [self._cell(name, wish.get(name, math.nan)) for name in self.spec.actions]
         self.rows.writerow([*self._time(time, row), *self.episode, *cells, in_charge])
-        if (now := os.times().elapsed) > self.synced + SYNC_SECONDS:
+        if (now := monotonic()) > self.synced + SYNC_SECONDS:
             self.synced = now
             os.fsync(self.file.fileno())
 

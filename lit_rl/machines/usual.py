@@ -39,3 +39,8 @@ class Usual:
                 totals = np.cumsum(log.rewards, dtype=float)
                 means = (totals[REWARD_STEPS:] - totals[:-REWARD_STEPS]) / REWARD_STEPS
                 self.least_reward = float(np.quantile(means, 0.005))
+
+    def widen(self, ranges: dict[str, tuple[float, float]]) -> None:
+        """By those of steps that a model has since been fitted to."""
+        for name, (low, high) in ranges.items():
+            self.ranges[name] = min(low, self.ranges[name][0]), max(high, self.ranges[name][1])

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_rl.accelerate.kernels import takes_planes
@@ -64,6 +65,17 @@ class RowScanner(nn.Module):
         # Laid out as a wide image, which oneDNN does a third faster than a tall one.
         found = self.slide(codes.unsqueeze(1).permute(0, 3, 1, 2)).relu()
         return self.waves @ found.permute(0, 2, 3, 1).squeeze(1)
+
+
+def shifted(images: Tensor, most: int) -> Tensor:
+    """Channels last. What leaves at one side comes in at the other, so each is one plain copy."""
+    count, _, width, channels = images.shape
+    size, margin = images[0].numel(), most * (width + 1) * channels
+    padded = F.pad(images.flatten(1), (margin, margin))
+    down, along = torch.randint(2 * most + 1, (2, count), device=images.device)
+    starts = torch.arange(count, device=images.device) * padded.shape[1]
+    starts = starts + (down * width + along) * channels
+    return padded.flatten().unfold(0, size, 1).index_select(0, starts).view(images.shape)
 
 
 class ImageEncoder(nn.Module):
@@ -130,10 +142,12 @@ class ImageEncoder(nn.Module):
         self.scaler.fit(pixels, floor=PIXEL_FLOOR * extent)
         self.scaler.shift.copy_(pixels.cpu().median(0).values)  # CUDA's is not deterministic
 
-    def forward(self, obs: Tensor) -> Tensor:
+    def forward(self, obs: Tensor, shift: int = 0) -> Tensor:
+        """Each image is first moved at random, by up to `shift` pixels each way."""
         # Stacking is faster than a permuted copy.
         pixels = torch.stack(obs.unbind(1), -1) if self.interleaves else self._channels_last(obs)
-        maps = self.scaler(pixels).movedim(3, 1)
+        pixels = self.scaler(pixels)
+        maps = (shifted(pixels, shift) if shift else pixels).movedim(3, 1)
         for layer in self.layers.values():
             maps = layer(maps).relu()
         maps = maps.movedim(1, 3)

@@ -2,10 +2,13 @@
 
 import math
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_rl.networks.mlp import MLP
+
+SHARPNESS = 10  # of the choice among outcomes, whose likeness is from −1 to 1
 
 
 class NextStatePredictor(nn.Module):
@@ -26,3 +29,28 @@ class NextStatePredictor(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.layers(features)
+
+
+class FuturePredictor(nn.Module):
+    """From features and the actions that followed: the features and the reward that came."""
+
+    choices: Tensor
+
+    def __init__(self, features: int, hidden: int, choices: int, steps: int) -> None:
+        super().__init__()
+        self.register_buffer("choices", torch.arange(choices), persistent=False)
+        self.layers = MLP([features + steps * choices, hidden], True, outputs=features + 1)
+
+    def forward(self, features: Tensor, plan: Tensor) -> tuple[Tensor, Tensor]:
+        taken = (plan.unsqueeze(2) == self.choices).flatten(1).to(features.dtype)
+        foreseen = self.layers(torch.cat([features, taken], 1))
+        return foreseen[:, 1:], foreseen[:, 0]
+
+
+def contrast(foreseen: Tensor, true: Tensor) -> Tensor:
+    """For each row, the surprise at picking its own outcome from all the batch's by likeness.
+
+    Unlike a squared error, it is not lowered by features that say nothing (van den Oord, 2018).
+    """
+    likeness = F.normalize(foreseen) @ F.normalize(true - true.mean(0)).T
+    return -(likeness.float() * SHARPNESS).log_softmax(1).diagonal()

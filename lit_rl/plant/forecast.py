@@ -108,14 +108,14 @@ class Judges:
         order = torch.cat(rows).argsort()
         return [torch.cat(own, 1)[:, order] for own in zip(*parts, strict=True)]
 
-    def gain(self, trial: Trial, over: Trial) -> tuple[float, float]:
-        """The mean, and the half width of its interval."""
+    def gain(self, trial: Trial, over: Trial, and_level: bool = True) -> tuple[float, float]:
+        """The mean, and the half width of an interval that may serve for its reward too."""
         gains = (trial.rewards - over.rewards).double()
         by_world, as_fitted = gains.mean(1), self.worlds.size == 0
         doubt = (by_world.view(MEMBERS, -1) - by_world[as_fitted, None])[:, 1:].square().mean()
         chance = max(
             _chance(gains[0], trial.elsewhere - over.elsewhere),
-            _chance(trial.rewards[0], trial.elsewhere),
+            _chance(trial.rewards[0], trial.elsewhere) * and_level,
         )
         model = DEVIATIONS * float(by_world[as_fitted].var() + doubt) ** 0.5
         return float(by_world[as_fitted].mean()), math.hypot(model, chance)

@@ -12,6 +12,7 @@ from lit_rl.plant.history import History, summary_of
 from lit_rl.plant.regression import Regression, Worlds
 from lit_rl.plant.rewards import find_reward
 from lit_rl.plant.tape import Stretches, Tape
+from lit_rl.policy.loading import Policy
 from lit_rl.policy.memory import next_state
 
 FEWEST_ROWS, SHORTEST_STRETCH, MOST_READINGS = 100, 10, 200
@@ -25,6 +26,11 @@ FURTHEST = 2.0  # of a reading's range: a rollout that strays further has been l
 class Controller(NamedTuple):
     past: Past  # that its states hold
     act: Callable[[Tensor, int], Tensor]  # from states, and the step's number
+
+    @staticmethod
+    def of(policy: Policy) -> Controller:
+        network = policy.network
+        return Controller(policy.past, lambda state, _: network(state).float().view(len(state), -1))
 
 
 class Rollout(NamedTuple):

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import UserError, require
+from lit_rl.networks.actor_critic import Actor
+from lit_rl.networks.atoms import Atoms
 from lit_rl.networks.encoders import (
     Encoder,
     ImageEncoder,
@@ -15,7 +17,6 @@ from lit_rl.networks.encoders import (
     UsersEncoder,
     VectorEncoder,
 )
-from lit_rl.networks.naf_heads import Actor
 from lit_rl.networks.q_network import QNetwork
 from lit_rl.networks.scaler import VectorScaler
 from lit_rl.policy.rules import Rules
@@ -35,7 +36,10 @@ class GreedyPolicy(nn.Module):
             )
         settings, actions = self.hparams, len(interface.choices)
         encoder, hidden = self._make_encoder(interface)
-        self.q = QNetwork(encoder, hidden, actions, settings["layer_norm"], settings["dueling"])
+        atoms = Atoms(count, settings["gamma"]) if (count := settings.get("atoms")) else None
+        self.q = QNetwork(
+            encoder, hidden, actions, settings["layer_norm"], settings["dueling"], atoms
+        )
         self.register_buffer("choices", torch.tensor(interface.choices), persistent=False)
 
     def _make_encoder(self, interface: Interface) -> tuple[Encoder, list[int]]:

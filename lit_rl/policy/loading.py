@@ -28,6 +28,7 @@ KINDS = {
     "lit_rl.agents.dqn.DQN": GreedyPolicy,
     "lit_rl.agents.weighted_dqn.WeightedDQN": GreedyPolicy,
     "lit_rl.agents.naf.NAF": ContinuousPolicy,
+    "lit_rl.agents.td3.TD3": ContinuousPolicy,
 }
 
 
@@ -144,7 +145,11 @@ def load_policy(run: str | Path, allow: Iterable[str] = ()) -> Policy:
     `allow` names modules that it may import, besides those installed or trained with here.
     """
     path = find_checkpoint(run)
-    state = read_checkpoint(path)
+    return policy_in(read_checkpoint(path), path, allow)
+
+
+def policy_in(state: dict[str, Any], path: Path, allow: Iterable[str] = ()) -> Policy:
+    """The same, of a checkpoint that has been read from `path`."""
     interface, settings = Interface(**state["interface"]), state["hyper_parameters"]
     with torch.random.fork_rng(devices=[]):  # building networks draws from the caller's generator
         if kind := KINDS.get(state["agent"]):

@@ -19,6 +19,7 @@ class Batch(NamedTuple):
     weight: Tensor | None = None  # of each row in the value loss; None means 1
     logged: Tensor | None = None  # in a mixture, which rows are the log's
     progress: Tensor | None = None  # of the mixture towards its lasting shares, from 0 to 1
+    plan: Tensor | None = None  # if the agent `reads_plans`: each step's action, then −1s
     slots: np.ndarray | None = None  # where replay keeps the rows; in a mixture, the last rows
 
     @staticmethod
@@ -33,7 +34,10 @@ class Batch(NamedTuple):
                 torch.ones_like(own.reward) if own.weight is None else own.weight for own in parts
             ]
             columns.append(torch.cat(weights))
-        return Batch(*columns)._replace(slots=parts[-1].slots)
+        plans = [part.plan for part in parts if part.plan is not None]
+        return Batch(*columns)._replace(
+            plan=torch.cat(plans) if plans else None, slots=parts[-1].slots
+        )
 
     def to(self, device: torch.device) -> Batch:
         """Images cross as bytes, and with CUDA the host does not wait for them to arrive."""

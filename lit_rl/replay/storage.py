@@ -32,6 +32,7 @@ class Storage(Stateful):
         gamma: float,
         n_step: int = 1,
         key: str = "model.replay_size",
+        plan_steps: int = 0,
     ) -> None:
         least = envs * n_step
         require(capacity >= least, "model.replay_size", capacity, f"{least} or more")
@@ -59,6 +60,7 @@ class Storage(Stateful):
         self.added = 0
         self.stacks = np.zeros((envs, depth), np.int32)  # each environment's current observation
         self.growing = np.zeros(envs, np.int64)  # how many of its latest transitions may lengthen
+        self._plan_steps = np.arange(plan_steps)
         self._each_env = np.arange(envs)
         self._steps_back = np.arange(1, n_step)[:, None]
 
@@ -134,8 +136,16 @@ class Storage(Stateful):
             next_obs=self.observations(slots, "next_obs"),
             next_frame=self.frames.take(columns["next_frame"][slots], self.frame_shape),
             weight=None if weight is None else torch.from_numpy(weight),
+            plan=torch.from_numpy(self._plans(slots)) if self._plan_steps.size else None,
             slots=slots,
         )
+
+    def _plans(self, slots: np.ndarray) -> np.ndarray:
+        """Frames are numbered in order, so they tell how many steps a transition spans."""
+        columns, steps = self.columns, self._plan_steps
+        further = (columns["next_obs"][slots, -1] - columns["next_frame"][slots]) // self.envs
+        actions = columns["action"].take(slots[:, None] + steps * self.envs, mode="wrap")
+        return np.where(steps <= further[:, None] % self.frames.lifetime, actions, -1)
 
     def latest(self, count: int) -> np.ndarray:
         """The slots of the first environment's latest transitions, oldest first."""

@@ -1,14 +1,11 @@
 """The `fit` command."""
 
 import csv
-import logging
 import os
 import shlex
 import shutil
 import sys
-import threading
 import time
-import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
@@ -21,7 +18,6 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from lit_rl.callbacks.figures import WeightPicture
@@ -30,9 +26,10 @@ from lit_rl.callbacks.records import Records
 from lit_rl.callbacks.rehearse import Rehearse
 from lit_rl.errors import UserError, require
 from lit_rl.experience import WINDOW
+from lit_rl.machines.shift import Operated
 from lit_rl.workflows import run_folder
 from lit_rl.workflows.config_files import as_option
-from lit_rl.workflows.hardware import choose_devices, tune_process
+from lit_rl.workflows.hardware import choose_devices, quieten_lightning, tune_process
 from lit_rl.workflows.settings import Settings
 
 
@@ -44,6 +41,7 @@ class Fitted:
     offline_log: str | None  # if there was no environment
     best_score: float | None  # of best.ckpt
     rehearsed: bool  # in this run, and not in one that it started from
+    operated: Operated | None = None  # on a machine
 
     @property
     def returns(self) -> list[float]:
@@ -68,7 +66,9 @@ class Fitted:
             f"{summary['updates']:,} updates and {summary['seconds']:.0f} s."
         )
         if episodes := min(summary["episodes"], WINDOW):
-            result += f" The last {episodes} episodes averaged {summary['mean_return']:.4g}."
+            what = "windows" if self.operated else "episodes"
+            result += f" The last {episodes} {what} averaged {summary['mean_return']:.4g}."
+        result += f"\n{self.operated}" * bool(self.operated)
         judge = f" --log {shlex.quote(self.offline_log)}" if self.offline_log else ""
         # As they can be typed here, where the environment may not have been activated.
         command = os.environ.get("LIT_RL_COMMAND") or _typed("lit-rl")
@@ -103,10 +103,12 @@ def fit(
     args: list[str], started: float | None = None, callbacks: Sequence[Callback] = ()
 ) -> Fitted | None:
     """Train as the command line `args` say. Every rank but the first returns None."""
-    _quieten_lightning()
+    quieten_lightning()
     settings = Settings(args)
     config, agent = settings.config_init, settings.model
     require(config.threads is None or config.threads > 0, "threads", config.threads, "above 0")
+    if config.env.spec:
+        return _fit_on_machine(settings, Records(settings.plain, started))
     with ExitStack() as stack:
         stack.callback(agent.disconnect)
         config.pretrain.connect(agent, config.init_from, settings.resumed)
@@ -134,6 +136,18 @@ def fit(
     saver = config.saving
     rehearsed = any(isinstance(phase, Rehearse) for phase in config.pretrain.phases)
     return Fitted(records.folder, records.summary, saver.signal, log, saver.best_score, rehearsed)
+
+
+def _fit_on_machine(settings: Settings, records: Records) -> Fitted:
+    from lit_rl.workflows.learning.run import MachineRun
+
+    run = MachineRun(settings, records)
+    with ExitStack() as stack:
+        records.folder = _open_folder(settings, stack)
+        operated = run.run()
+    summary = records.summary | ({"machine": operated.as_dict()} if operated else {})
+    signal, spec = operated and operated.signal, settings.config.env.spec
+    return Fitted(records.folder, summary, signal, spec, None, False, operated)
 
 
 def _make_trainer(settings: Settings, added: list[Callback]) -> Trainer:
@@ -199,19 +213,3 @@ def _open_tensorboard(folder: Path, settings: Settings, is_first_rank: bool) -> 
         restart = Event(session_log=SessionLog(status=SessionLog.START))
         logger.experiment.file_writer.add_event(restart, purge)
     return logger
-
-
-def _unless_tensorboards(failure: threading.ExceptHookArgs) -> None:
-    """TensorBoard's writer raises a failed write again in the main thread, where it is reported."""
-    if not type(failure.thread).__module__.startswith("tensorboard."):
-        threading.__excepthook__(failure)
-
-
-def _quieten_lightning() -> None:
-    """Its notes and tips are about supervised training, and would bury ours."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.WARNING)
-    threading.excepthook = _unless_tensorboards
-    warnings.filterwarnings("ignore", category=PossibleUserWarning)
-    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning|gymnasium")
-    warnings.filterwarnings("ignore", message=".*`IterableDataset` has `__len__`")

@@ -1,7 +1,10 @@
 """Choosing a device and thread count where the user has not, and tuning the process."""
 
 import ctypes
+import logging
 import platform
+import threading
+import warnings
 from typing import Any
 
 import torch
@@ -47,3 +50,21 @@ def tune_process(
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(M_TRIM_THRESHOLD, 128 * 2**20)
+
+
+def _unless_tensorboards(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer raises a failed write again in the main thread, where it is reported."""
+    if not type(failure.thread).__module__.startswith("tensorboard."):
+        threading.__excepthook__(failure)
+
+
+def quieten_lightning() -> None:
+    """Its notes and tips are about supervised training, and would bury ours."""
+    from lightning.pytorch.utilities.warnings import PossibleUserWarning  # `operate` does without
+
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    threading.excepthook = _unless_tensorboards
+    warnings.filterwarnings("ignore", category=PossibleUserWarning)
+    warnings.filterwarnings("ignore", category=FutureWarning, module="lightning|gymnasium")
+    warnings.filterwarnings("ignore", message=".*`IterableDataset` has `__len__`")

@@ -12,7 +12,7 @@ import yaml
 from jsonargparse import ArgumentParser
 from lightning import Trainer, seed_everything
 
-from lit_rl import NAF, WeightedDQN  # noqa: F401  (imported so that `model` knows their names)
+from lit_rl import NAF, TD3, WeightedDQN  # noqa: F401  (so that `model` knows their names)
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.callbacks.evaluation import Evaluation
 from lit_rl.callbacks.pretraining import Pretraining
@@ -42,6 +42,7 @@ FREE_ON_RESUME = {
     "pretrain.log",
     "env.simulated",
     "env.window",
+    "env.speed",
 }
 TIME_LIMIT = "env.kwargs.max_episode_steps"
 # Lines of jsonargparse's messages that speak of Python's types, and bury the cause.
@@ -116,12 +117,18 @@ class Settings:
         if self.config.get("model") is None:
             raise UserError(f"No model is set. Give --config a file, or one of: {shipped_names()}.")
         if self.config.model.class_path.endswith(".OffPolicyAgent"):
-            raise UserError("model.class_path is not set. Name DQN, WeightedDQN, NAF or your own.")
+            raise UserError(
+                "model.class_path is not set. Name DQN, WeightedDQN, NAF, TD3 or your own."
+            )
         if (seed := self.config.seed_everything) is not False:
             require(0 <= seed < 2**32, "seed_everything", seed, f"from 0 to {2**32 - 1}")
             self.config.seed_everything = seed_everything(None if seed is True else seed, True)
         self.config.name = self.config.name or (files[-1].stem if files else "run")
-        for key in ("init_from", "pretrain.log"):  # so that the run resumes from any folder
+        for key in (
+            "init_from",
+            "pretrain.log",
+            "env.spec",
+        ):  # so that the run resumes from any folder
             if self.config[key] and os.path.exists(self.config[key]):
                 self.config[key] = os.path.abspath(self.config[key])
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from lit_rl.accelerate.adam import Adam
 from lit_rl.accelerate.kernels import asinh, convolve
+from lit_rl.networks.actor_critic import Critic
 from lit_rl.networks.mlp import MLP
-from lit_rl.networks.naf_heads import Critic
 
 
 @pytest.mark.parametrize(

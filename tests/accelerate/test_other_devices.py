@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from lit_rl import DQN, NAF, EnvConfig, WeightedDQN
+from lit_rl import DQN, NAF, TD3, EnvConfig, WeightedDQN
 from lit_rl.accelerate.reads import Untraceable
 from lit_rl.accelerate.traced import traced
 from lit_rl.callbacks.phases import AnchoredQ, Clone, Improve, OfflineQ
@@ -20,8 +20,8 @@ IMAGES = EnvConfig("tests.toys:Match-v0", {"image": True})
 META = torch.device("meta")
 
 
-def gradients(agent, phase, *parts):
-    loss = phase.loss(agent, Batch(*parts)).loss
+def gradients(agent, phase, names, *parts):
+    loss = phase.loss(agent, Batch(**dict(zip(names, parts, strict=True)))).loss
     weights = [weight for weight in agent.parameters() if weight.requires_grad]
     return [own for own in torch.autograd.grad(loss, weights, allow_unused=True) if own is not None]
 
@@ -31,14 +31,18 @@ def gradients(agent, phase, *parts):
     [
         (DQN, "CartPole-v1", {"double": True, "action_gap": 0.5}, [Clone, AnchoredQ]),
         (WeightedDQN, IMAGES, {"scan_rows": [4, 4, 3], "td_share": 0.5}, [OfflineQ]),
+        (WeightedDQN, IMAGES, {"predict": "future", "atoms": 5, "shift": 1}, [OfflineQ]),
+        (TD3, "tests.toys:Aim-v0", {}, [AnchoredQ]),
         (NAF, "tests.toys:Aim-v0", {}, [Clone, OfflineQ, Improve]),
     ],
 )
 def test_each_loss_stays_on_its_device_and_never_waits(kind, env, settings, phases):
     agent = train(kind(env, **settings), 8).to(META)
-    parts = agent.storage.gather(np.arange(8), np.ones(8, np.float32)).to(META)[:7]
+    batch = agent.storage.gather(np.arange(8), np.ones(8, np.float32)).to(META)
+    given = {name: part for name, part in batch._asdict().items() if torch.is_tensor(part)}
+    parts = [*given.values()]
     for phase in phases:
-        found = traced(partial(gradients, agent, phase()), parts)(*parts)
+        found = traced(partial(gradients, agent, phase(), given), parts)(*parts)
         assert {own.device for own in found} == {META}
 
 

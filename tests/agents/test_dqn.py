@@ -4,6 +4,9 @@ import torch
 from lightning import Trainer
 
 from lit_rl import DQN, EnvConfig, WeightedDQN, load_policy
+from lit_rl.networks.atoms import Atoms
+from lit_rl.networks.encoders import shifted
+from lit_rl.networks.predictor import contrast
 from lit_rl.workflows.evaluate import evaluate
 from tests.driving import Gradients, fit, rows, train
 
@@ -75,7 +78,7 @@ def test_the_action_gap_lowers_only_the_worse_actions_target():
     agent, batch = with_values(2, (4.0, 0.0), online=(1.0, 3.0), gamma=0.5, action_gap=0.25)
     batch = batch._replace(action=torch.tensor([0, 1]))
     # Both targets are 1 + 0.5 × 4, and the first loses a quarter of its shortfall of 2.
-    assert agent.td_error(agent.q.encode(batch.obs), batch).tolist() == [1 - 2.5, 3 - 3]
+    assert agent.loss(batch).priorities.tolist() == [2.5 - 1, 3 - 3]
 
 
 def test_the_change_in_features_is_predicted_whatever_their_size():
@@ -165,6 +168,8 @@ QUICK = "--model.learning_starts 100 --model.epsilon_steps 300 --model.gamma 0.5
         "--model WeightedDQN",
         "--model WeightedDQN --env.kwargs.image true --model.hidden [32]",
         "--model WeightedDQN --model.predict change --trainer.precision bf16-mixed",
+        "--model WeightedDQN --model.predict future --model.trunk_gradient 1 --model.atoms 11 "
+        "--model.dueling true --trainer.precision bf16-mixed",
     ],
 )
 def test_agents_learn_to_match(variant):
@@ -191,3 +196,41 @@ def test_a_trainer_of_the_users_own_stops_at_max_steps_and_saves_a_policy(tmp_pa
         WeightedDQN.load_from_checkpoint(tmp_path / "own.ckpt")(torch.from_numpy(obs)).tolist()
         == live
     )
+
+
+def test_atoms_share_each_chance_between_its_neighbours():
+    atoms = Atoms(3, gamma=0.75)
+    assert atoms.values.tolist() == pytest.approx([-4, 0, 4], abs=1e-5)
+    chances = torch.tensor([[0.0, 0.5, 0.5]] * 3)
+    target = atoms.project(chances, torch.tensor([1.0, -1, 99]), torch.tensor([0.5, 0, 1]))
+    # At 1 and 3; all at −1; all past the end.
+    expected = [[0, 0.5, 0.5], [0.25, 0.75, 0], [0, 0, 1]]
+    torch.testing.assert_close(target, torch.tensor(expected))
+
+
+def test_with_atoms_the_loss_is_the_divergence_from_the_best_actions_distribution():
+    # The second action is the best, and is sure of 4. With the reward, that is 1 + 0.75 × 4.
+    sure, even = (0.0, 0, 0, -99, -99, 0), (0.0,) * 6
+    agent, batch = with_values(1, sure, even, atoms=3, gamma=0.75)
+    assert agent.td_target(batch).item() == pytest.approx(4)
+    assert agent.loss(batch).loss.item() == pytest.approx(np.log(3), abs=1e-3)
+
+
+def test_each_image_is_shifted_by_itself_to_every_place_within_reach():
+    images = torch.zeros(200, 7, 9, 2)
+    images[:, 3, 4, 1] = 1
+    _, rows, columns, channels = shifted(images, 1).nonzero().T.tolist()
+    assert (len(rows), set(channels)) == (200, {1})
+    assert set(zip(rows, columns, strict=True)) == {(y, x) for y in (2, 3, 4) for x in (3, 4, 5)}
+
+
+def test_the_surprise_is_that_of_picking_the_true_outcome_from_the_batchs():
+    true = torch.tensor([[6.0, 5], [4, 5]])  # about their mean, opposite
+    surprise = contrast(torch.tensor([[0.0, 3], [2, 0]]), true)
+    assert surprise.tolist() == pytest.approx([np.log(2), 20])
+
+
+def test_a_plan_holds_the_actions_of_its_own_transition():
+    _, batch = with_values(4, (0.0, 0.0), kind=WeightedDQN, predict="future", n_step=3)
+    a, b, c, d = batch.action.tolist()  # an episode has three steps
+    assert batch.plan.tolist() == [[a, b, c], [b, c, -1], [c, -1, -1], [d, -1, -1]]

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from lit_rl import NAF, EnvConfig, load_policy
-from lit_rl.networks.naf_heads import Critic
+from lit_rl.networks.actor_critic import Critic
 from lit_rl.workflows.evaluate import evaluate
 from tests.driving import Gradients, fit, train
 from tests.toys import Machine

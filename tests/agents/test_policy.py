@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 
-from lit_rl import NAF, EnvConfig, WeightedDQN, load_policy
+from lit_rl import NAF, TD3, EnvConfig, WeightedDQN, load_policy
 from lit_rl.errors import UserError
 from lit_rl.workflows.export import export
 from tests.driving import train
@@ -16,7 +16,8 @@ from tests.driving import train
 PONG = EnvConfig("ALE/Pong-v5", {"img_height": 52, "img_width": 40}, actions=[0, 2, 3])
 AGENTS = {
     "naf": lambda: NAF("Pendulum-v1", learning_starts=50, policy_tau=0.5, lr=0.02),
-    "vector": lambda: WeightedDQN("CartPole-v1", learning_starts=50, dueling=True),
+    "td3": lambda: TD3("Pendulum-v1", learning_starts=50, policy_tau=0.5, lr=0.02),
+    "vector": lambda: WeightedDQN("CartPole-v1", learning_starts=50, dueling=True, atoms=11),
     "image": lambda: WeightedDQN(PONG, learning_starts=95, subtract_background=True, hidden=[1024]),
 }
 

@@ -23,6 +23,11 @@ PONG = (
     "--model.replay_size 300 --model.target_sync 90 --model.epsilon_steps 200 "
     "--env.kwargs.max_num_frames_per_episode 330 --env.kwargs.repeat_action_probability 0.25"
 )
+FUTURE = f"{PONG} --model.predict future --model.trunk_gradient 1 --model.atoms 11 --model.shift 1"
+TD3 = (
+    "--config td3_mujoco --env.id Pendulum-v1 --model.hidden [16] --model.learning_starts 410 "
+    "--model.updates_per_step 0.5 --model.replay_size 1000"
+)
 
 
 def assert_same_run(a, b):
@@ -34,7 +39,9 @@ def assert_same_run(a, b):
     assert unclocked[0] == unclocked[1]
 
 
-@pytest.mark.parametrize("config", [CARTPOLE, PONG], ids=["cartpole", "pong"])
+@pytest.mark.parametrize(
+    "config", [CARTPOLE, PONG, FUTURE, TD3], ids=["pole", "pong", "future", "td3"]
+)
 def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch, caplog):
     monkeypatch.setattr("lit_rl.envs.snapshot.RESEED_AFTER", 100)
     whole, halves = fit(f"{config} --stop.steps 1000"), fit(f"{config} --stop.steps 500")

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch.func import functional_call, stack_module_state, vmap
 
+from lit_rl.networks.actor_critic import Actor, Critic
 from lit_rl.networks.encoders import ImageEncoder, VectorEncoder
 from lit_rl.networks.mlp import MLP
-from lit_rl.networks.naf_heads import Actor, Critic
 from lit_rl.networks.q_network import QNetwork
 
 

@@ -57,7 +57,7 @@ def test_storage_agrees_with_a_plain_list_of_everything(seed):
     envs, depth, n_step = rng.integers(1, 5, 3).tolist()
     rows, end_chance = int(rng.integers(n_step, 12)), rng.choice([0.02, 0.3, 1])
     interface = Interface((depth, 1, 1), stacked=True, choices=[0, 1])
-    storage = Storage(rows * envs, envs, interface, 0.5, n_step)
+    storage = Storage(rows * envs, envs, interface, 0.5, n_step, plan_steps=n_step)
     frames = iter(range(1, 10**6))
 
     def first():
@@ -75,21 +75,22 @@ def test_storage_agrees_with_a_plain_list_of_everything(seed):
         history.append((stacks, after, reward, terminal, ended))
         stacks = [first() if end else stack for stack, end in zip(after, ended, strict=True)]
         outcome = Outcome(as_array(after), reward, terminal, ended, as_array(stacks))
-        for env, slot in enumerate(storage.add(np.zeros(envs, int), outcome)):
+        for env, slot in enumerate(storage.add(10 * tick + np.arange(envs), outcome)):
             where[slot] = tick, env
         storage.begin(outcome.obs, ended)
         if tick == 30:  # saving and loading changes nothing
             state, storage = (
                 storage.state_dict(),
-                Storage(rows * envs, envs, interface, 0.5, n_step),
+                Storage(rows * envs, envs, interface, 0.5, n_step, plan_steps=n_step),
             )
             storage.load_state_dict(state)
 
         batch = storage.gather(np.arange(len(storage)))
         for slot, (start, env) in where.items():
-            total, discount = 0.0, 1.0
+            total, discount, plan = 0.0, 1.0, []
             for step in history[start : start + n_step]:
                 _, last, rewards, terminals, ends = step
+                plan.append(10 * (start + len(plan)) + env)
                 total += discount * rewards[env]
                 discount *= 0 if terminals[env] else 0.5
                 if terminals[env] or ends[env]:
@@ -98,6 +99,7 @@ def test_storage_agrees_with_a_plain_list_of_everything(seed):
             assert batch.next_obs[slot].flatten().tolist() == last[env]
             assert batch.next_frame[slot].item() == history[start][1][env][-1]
             assert (batch.reward[slot], batch.discount[slot]) == (total, discount)
+            assert batch.plan[slot].tolist() == plan + [-1] * (n_step - len(plan))
     assert len(storage.frames.frames) < 2.5 * (rows + depth + 3) * envs  # it stops growing
 
 
@@ -111,10 +113,11 @@ def test_filling_at_once_stores_what_adding_step_by_step_does(n_step):
     )  # so an episode may start as one ended
     obs = np.where(first[:, None], np.float32(1), np.roll(after, 1, 0))
     actions, rewards = rng.integers(2, size=200), rng.normal(size=200).astype(np.float32)
-    filled, added = (Storage(200, 1, Interface((1,), choices=[0, 1]), 0.9, n_step) for _ in "ab")
+    form = 200, 1, Interface((1,), choices=[0, 1]), 0.9, n_step
+    filled, added = (Storage(*form, plan_steps=n_step) for _ in "ab")
     filled.fill(first, obs, actions, Outcome(after, rewards, terminal, None, None))
     for row in np.arange(200)[:, None]:
         if first[row].all():
             added.begin(obs[row])
         added.add(actions[row], Outcome(after[row], rewards[row], terminal[row], None, None))
-    torch.testing.assert_close(*(own.gather(np.arange(200))[:6] for own in (filled, added)))
+    torch.testing.assert_close(*(own.gather(np.arange(200))[:-1] for own in (filled, added)))

@@ -51,6 +51,13 @@ def test_weighted_dqn_trains_and_resumes_on_two_ranks():
     assert len(list(Path("halves/checkpoints").iterdir())) == 3  # best, last and one further rank
 
 
+def test_td3_shares_both_its_optimizers_steps_in_mixed_precision():
+    agent = "--model TD3 --trainer.precision bf16-mixed"
+    finish(start(f"fit {MACHINE} {agent} {DDP} {DUMP} --stop.steps 260 --folder run"))
+    assert saved(Path("run"))["training"]["updates"] == 60
+    assert_equal_weights_from_different_experience()
+
+
 def test_a_head_frozen_by_method_d_is_shared_again_online(half_log):
     pretrain = f"--pretrain.log {half_log} --pretrain.method D --pretrain.updates 40"
     finish(start(f"fit {MACHINE} {DDP} {DUMP} {pretrain} --stop.steps 300 --folder run"))

@@ -47,11 +47,6 @@ class Verdict:
         return "\n".join([*lines, *self.tests, f"Page: {self.page}", "", str(self.imitation)])
 
 
-def controller_of(policy: Policy) -> Controller:
-    network = policy.network
-    return Controller(policy.past, lambda state, _: network(state).float().view(len(state), -1))
-
-
 def judge(policy: Policy, log: OperatorLog, plot: Path, page: Path) -> Verdict:
     seen = policy.history.get("fingerprints", [])
     likeness = imitation.judge(policy.act, log, seen, plot)
@@ -60,7 +55,7 @@ def judge(policy: Policy, log: OperatorLog, plot: Path, page: Path) -> Verdict:
     if judges.obstacle:
         judgement = Judgement(CANNOT_TELL, judges.obstacle)
     else:
-        judgement = judges.judge(trial := judges.try_out(controller_of(policy)))
+        judgement = judges.judge(trial := judges.try_out(Controller.of(policy)))
     responses: list[Response] = [] if obstacle(judges.tape) else step_responses(judges)
     verdict = Verdict(judgement, likeness, [x.test for x in responses if not x.is_shown], str(page))
     write_page(page, log, verdict.as_dict(), judges, trial, responses)

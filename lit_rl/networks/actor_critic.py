@@ -1,4 +1,4 @@
-"""The parts of NAF's Q(s, a), a parabola with its top at μ(s), on scaled observations."""
+"""The policy μ, and the critics of NAF and TD3, on scaled observations."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,7 @@ from lit_rl.networks.mlp import MLP
 from lit_rl.plugins import Plugin
 
 LEAST_DIAGONAL = -20.0  # before softplus, which would otherwise underflow to zero
+VALUE_GAIN = 10  # values are many rewards large, which Adam's small steps would be slow to reach
 
 
 class _Network(MLP):
@@ -48,7 +49,7 @@ class Actor(_Network):
 
 
 class Critic(_Network):
-    """V(s), and the lower-triangular L(s) whose L Lᵀ is P(s)."""
+    """NAF's V(s), and the lower-triangular L(s) whose L Lᵀ is P(s)."""
 
     rows: Tensor
     columns: Tensor
@@ -103,3 +104,26 @@ class Critic(_Network):
         if self.widths[2]:
             excess = excess - (below * variance.index_select(1, self.rows) * below).sum(1)
         return value.squeeze(1).sub(excess, alpha=0.5)
+
+
+class ActionValue(MLP):
+    """TD3's Q(s, a), where the action's limits are ±1."""
+
+    last: Head
+
+    def __init__(
+        self, sizes: Sequence[int], actions: int, layer_norm: bool, encoder: Plugin | None = None
+    ) -> None:
+        encode, size = users_network(encoder, (sizes[0],)) if encoder else (None, sizes[0])
+        super().__init__([size + actions, *sizes[1:]], layer_norm, 1)
+        self.encode = encode
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:  # type: ignore[override]
+        seen = state if self.encode is None else self.encode(state)
+        return super().forward(torch.cat([seen, action], 1)).squeeze(1) * VALUE_GAIN
+
+    @torch.no_grad()
+    def rescale(self, factor: float) -> None:
+        """From now on give `factor * Q`."""
+        for part in self.last.parameters():
+            part.mul_(factor)

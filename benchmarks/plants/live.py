@@ -1,0 +1,54 @@
+"""A plant as a machine that never stops, behind a connection of the user's own kind."""
+
+import time
+
+import torch
+
+from plants.equations import PLANTS
+
+# As an engineer would set them: the sloppy operator's rule, and trips well outside the limits.
+FALLBACKS = {
+    "sump": {"Valve": "83 + 3 * (Level - 50)", "Pump": "Level > 60"},
+    "reactor": {"Cooling": "50 + 6 * (Temperature - Target)"},
+    "dryer": {"Burner": "50 + 0.25 * (Feed - 50) + 1.5 * (Moisture - 12)"},
+    "drum": {"Feed": "50 + 0.5 * (Steam - 50) - 0.6 * Level"},
+    "column": {"Reflux": "50 + 3 * (TopTarget - Top)", "Steam": "50 + 3 * (Bottom - 5)"},
+}
+LIMITS = {"dryer": {"Moisture": [5, 19]}, "column": {"Top": [87, 103], "Bottom": [-3, 13]}}
+TRIPS = {
+    "sump": ("Level", 5, 90),
+    "reactor": ("Temperature", 0, 100),
+    "dryer": ("Moisture", 2, 22),
+    "drum": ("Level", -40, 40),
+    "column": ("Bottom", -6, 16),
+}
+
+
+class Live:
+    """From step `changes_at`, the first lever's effect about its resting place is `gain` times."""
+
+    latest: Live
+
+    def __init__(self, plant: str, seed: int, changes_at: int = 0, gain: float = 1.0) -> None:
+        self.plant, self.changes_at, self.gain = PLANTS[plant](1, seed), changes_at, gain
+        self.levers = dict(zip(self.plant.levers, self.plant.rest, strict=True))
+        self.steps, self.delays, self.read_at, Live.latest = -1, [], 0.0, self
+
+    def read(self) -> dict[str, float]:
+        self.steps += 1
+        if self.steps:
+            levers = torch.tensor([[*self.levers.values()]]).T
+            if self.steps > self.changes_at:
+                levers[0] = self.plant.rest[0] + self.gain * (levers[0] - self.plant.rest[0])
+            self.plant.step(*levers)
+        readings = dict(zip(self.plant.readings, map(float, self.plant.read()), strict=True))
+        self.read_at = time.perf_counter()
+        return readings | self.levers
+
+    def write(self, levers: dict[str, float]) -> None:
+        self.levers = levers
+        if self.steps < 10_000:
+            self.delays.append(time.perf_counter() - self.read_at)
+
+    def close(self) -> None:
+        pass

@@ -1,0 +1,40 @@
+"""Signals, while a machine is being controlled."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+ENDINGS = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
+
+
+class Stopped(BaseException):
+    """Raised into a wait. A connection's own `except Exception` must not catch it."""
+
+
+class Endings:
+    """A signal breaks into a wait or a read, but never into a write."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.received: int | None = None
+        self._waiting = False
+        for kind in ENDINGS if threading.current_thread() is threading.main_thread() else ():
+            if signal.getsignal(kind) is not signal.SIG_IGN:  # as under nohup
+                stack.callback(signal.signal, kind, signal.signal(kind, self._handle))
+
+    def _handle(self, kind: int, _: Any) -> None:
+        self.received = self.received or kind
+        if self._waiting:
+            self._waiting = False
+            raise Stopped
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        self._waiting = True
+        try:
+            if self.received:
+                raise Stopped
+            yield
+        finally:
+            self._waiting = False

@@ -1,0 +1,176 @@
+import json
+from concurrent.futures import Future
+
+import numpy as np
+import polars as pl
+import pytest
+
+from lit_rl import load_policy, read_log
+from lit_rl.machines import memory
+from lit_rl.machines.controller import Step
+from lit_rl.machines.probing import Probing
+from lit_rl.plant.history import find_history
+from lit_rl.plant.model import Plant
+from lit_rl.plant.tape import Tape
+from lit_rl.plant.watch import Watch
+from lit_rl.workflows.learning.lesson import Lesson
+from lit_rl.workflows.learning.worker import Worker
+from tests.driving import fit, refusal, rows, saved
+from tests.machines.test_operate import LIVE, SAFE, Wired
+from tests.oven import play, sloppy, write_spec
+
+KEYS = LIVE | {"actions": "{gas: {range: [0, 100], max_step: 20}}"}
+ON = "--env.simulated true --env.spec"
+
+
+@pytest.fixture(autouse=True)
+def _without_faults():
+    Wired.plan, Wired.latest = (None, 0, 0), None
+
+
+def test_a_log_too_short_for_the_gate_leads_to_a_policy_that_beats_its_operator():
+    spec = write_spec(".", table := play(sloppy(), range(2)), **KEYS)
+    start = fit(f"--config naf_offline --pretrain.log {spec} --pretrain.updates 200")
+    assert not saved(start)["history"]["rehearsal"]["improved"]
+    limits = "--pretrain.updates 1500 --env.window 300 --stop.steps 901"
+    run = fit(f"--init_from {start} {ON} {spec} {limits}")
+    (lesson,) = json.loads((run / "summary.json").read_text())["rounds"]
+    assert (lesson["step"], lesson["event"]) == (501, "new policy")
+    wired, operator = Wired.latest, -(table["temp"] - table["target"]).abs().mean()
+    assert [row["steps"] for row in rows(run)] == [300, 600, 900]
+    assert rows(run)[-1]["return"] / 300 > operator / 2
+    ours = [step for step, gas in wired.written.items() if gas != SAFE]
+    assert max(abs(wired.written[step] - wired.stood[step]) for step in ours) <= 20 + 1e-4
+    assert (wired.written[900], wired.closed) == (SAFE, True)
+    assert load_policy(run).history["rehearsal"]["improved"]
+
+
+@pytest.fixture
+def lessons(monkeypatch):
+    """In place of the process that learns: each round takes the next, and notes its rows."""
+    planned, given = [], []
+
+    def start(_, job, policy, steps, seed, rehearses):
+        given.append(steps)
+        answer, lesson = Future(), planned.pop(0)
+        if isinstance(lesson, Exception):
+            answer.set_exception(lesson)
+        elif lesson:
+            answer.set_result(lesson)
+        return answer
+
+    monkeypatch.setattr(Worker, "start", start)
+    return planned, given
+
+
+def probed(run, name="record"):
+    record = pl.read_csv(run / f"{name}.csv").with_row_index()[:-1]  # the last is the fallback's
+    moved = (pl.col("gas") - pl.col("policy's gas")).abs() > 0.01
+    return record.filter(moved, pl.col("in charge") == "policy")["index"]
+
+
+FREE = LIVE | {"actions": "{gas: [0, 100]}"}
+
+
+def test_a_round_that_fails_or_never_ends_stops_nothing_and_the_run_resumes(clone, table, lessons):
+    spec, (planned, given) = write_spec(".", table, **FREE), lessons
+    planned += [Lesson("", unshown=("gas",)), MemoryError("none left")]
+    run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 560 --env.window 100")
+    assert (probed(run).min() >= 20, probed(run).max()) == (True, 500)
+    (note,) = json.loads((run / "summary.json").read_text())["rounds"]
+    assert "MemoryError none left" in note["reason"]
+    written = list(Wired.latest.written.values())
+    assert given[1]["rows"][:, 2].tolist() == pytest.approx(written[:500])
+    planned.append(None)
+    fit(f"--ckpt_path {run} --stop.steps 700 --env.simulated false")
+    assert (len(pl.read_csv(run / "record_2.csv")), given[2]["count"]) == (140, 559 + 19)
+    assert [row["episode"] for row in rows(run)] == [1, 2, 3, 4, 5, 6]
+    assert max(row["length"] for row in rows(run)) == 100
+
+
+def test_what_was_really_applied_is_learned_from_and_bad_readings_are_not(clone, table, lessons):
+    spec, (planned, given) = write_spec(".", table, **FREE), lessons
+    planned += [Lesson("")] * 2
+    for fault in ("override", "nan"):
+        Wired.plan = fault, 10, 1
+        fit(f"--init_from {clone} {ON} {spec} --stop.steps 21")
+    assert given[0]["rows"][9, 2] == 5
+    assert np.flatnonzero(given[1]["rows"][:, -1] == 0).tolist() == [0, 10, 11]
+
+
+def test_a_change_of_the_plant_drops_the_old_rows_and_starts_the_probing(clone, table, lessons):
+    class Alarm:
+        past, steps = load_policy(clone).past, 100
+
+        def changed(self, readings, levers):
+            return "temp"
+
+    spec, (planned, given) = write_spec(".", table, **FREE), lessons
+    planned += [Lesson("", watch=Alarm()), Lesson("")]
+    run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 700")
+    change, lesson = json.loads((run / "summary.json").read_text())["rounds"]
+    assert (change["event"], lesson["step"] - change["step"]) == ("plant changed", 500)
+    assert (given[1]["changed"], given[1]["count"]) == (True, 540)
+
+
+def test_the_watch_tells_a_halved_gain_from_new_rows_of_the_same_plant():
+    tape = Tape(read_log(write_spec(".", play(sloppy(), range(8)))))
+    watch = Watch(Plant(tape, find_history(tape), members=1, seed=0))
+    for seed in range(20, 25):
+        steps = play(sloppy(seed), [seed])[-watch.steps :]
+        readings, gas = (np.float32(steps[x].to_numpy()) for x in (["temp", "target"], ["gas"]))
+        assert watch.changed(readings, gas) is None
+        assert watch.changed(readings, 2 * gas - 50) == "temp"
+
+
+def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap(
+    table, monkeypatch
+):
+    monkeypatch.setattr(memory, "FIRST", 8)
+    monkeypatch.setattr(memory, "LATEST", 8)
+    log, random = read_log(write_spec(".", table)), np.random.default_rng(0)
+    for count in random.integers(1, 80, 30).tolist():
+        kept, follows = memory.Memory(log), random.random(count) < 0.8
+        for step in range(count):
+            kept.add(Step({"temp": 1000 + step, "target": 0, "gas": 0}, -step, follows[step]))
+        steps = (kept.column("temp") - 1000).astype(int).tolist()
+        assert len(steps) <= 16
+        assert {*range(min(8, count)), *range(max(0, count - 6), count)} <= set(steps)
+        joined = kept.after(log, log.past).select(slice(len(log), None))
+        expected = [step for step in steps if step + 1 in steps and follows[step + 1]]
+        assert (joined.observations[:, 0] - 1000).tolist() == expected
+        assert (-joined.rewards).tolist() == expected
+
+
+def test_probes_are_small_even_and_only_on_the_chosen_levers(table):
+    actions = "{gas: [0, 100], fan: {values: [0, 1]}}"
+    log = read_log(write_spec(".", table.with_columns(fan=0), actions=actions))
+    probing, wish = Probing(log, np.random.default_rng(0)), {"gas": 50.0, "fan": 0.0}
+    assert probing(wish) == wish
+    probing.choose(wish)
+    tried = pl.DataFrame([probing(wish) for _ in range(5000)])[100:]
+    size = table["gas"].std() / 2
+    assert sorted(tried["gas"].unique()) == pytest.approx([50 - size, 50 + size], abs=0.01)
+    assert tried["gas"].mean() == pytest.approx(50, abs=1)
+    assert (tried["fan"] != 0).mean() == pytest.approx(0.1, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "cause"),
+    [
+        ({"limits": None}, "", "needs `limits:`"),
+        ({"fallback": None}, "", "needs `fallback:`"),
+        ({"reward": None}, "", "needs `reward:`"),
+        ({}, "--pretrain.method E", "left out with env.spec"),
+        ({}, "--env.id Pendulum-v1", "left out with env.spec"),
+        ({}, None, "needs --init_from RUN"),
+    ],
+)
+def test_learning_is_refused_before_the_machine_is_touched(
+    clone, table, capsys, keys, options, cause
+):
+    start = "--config naf_offline" if options is None else f"--init_from {clone} {options}"
+    assert cause in refusal(
+        capsys, f"fit {start} --env.spec {write_spec('.', table, **LIVE | keys)}"
+    )
+    assert Wired.latest is None
