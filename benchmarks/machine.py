@@ -1,6 +1,6 @@
 """Learning on a machine, from a log that is too short for the gate, with default settings.
 
-python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 21 ...] [--gain 0.5]
+python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 23 ...] [--gain 0.5]
 python benchmarks/machine.py delay OUT     # from reading to action, at a period of 100 ms
 python benchmarks/machine.py memory OUT    # over a million steps
 
@@ -66,12 +66,17 @@ def days(name: str, seed: int, gain: float, out: Path) -> None:
 
 
 def summarise(out: Path) -> None:
-    print("plant, seed, gain | steps past a trip | each day's cost, as a share of the operator's")
+    print(
+        "plant, seed, gain | steps past a trip | each day's cost, beside the operator's | fallback"
+    )
     for case in (json.loads(path.read_text()) for path in sorted(out.glob("*.json"))):
         shares = " ".join(f"{x:.2f}" for x in np.divide(case["ours"], case["operator"]))
+        guarded = case["machine"]["steps"].get("fallback", 0) / (DAYS * DAY)
         changes = [own["step"] for own in case["rounds"] if own["event"] == "plant changed"]
         title = f"{case['plant']}, {case['seed']}, {case['gain']:g}"
-        print(f"{title} | {case['past_trip']} | {shares} | changes seen at {changes}")
+        print(
+            f"{title} | {case['past_trip']} | {shares} | {guarded:.1%} | changes seen at {changes}"
+        )
 
 
 def delay(out: Path) -> None:
@@ -101,7 +106,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("days", "delay", "memory"))
     parser.add_argument("out", type=Path)
     parser.add_argument("--plants", nargs="*", default=["drum", "dryer"], choices=list(TRIPS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23, 24, 25])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[23, 24, 25, 26, 27])
     parser.add_argument("--gain", type=float, default=1.0)
     options = parser.parse_args()
     if options.what == "days":

@@ -6,12 +6,12 @@ import torch
 
 from plants.equations import PLANTS
 
-# As an engineer would set them: the sloppy operator's rule, and trips well outside the limits.
+# About the sloppy operator's rule, and trips well outside the limits.
 FALLBACKS = {
     "sump": {"Valve": "83 + 3 * (Level - 50)", "Pump": "Level > 60"},
     "reactor": {"Cooling": "50 + 6 * (Temperature - Target)"},
     "dryer": {"Burner": "50 + 0.25 * (Feed - 50) + 1.5 * (Moisture - 12)"},
-    "drum": {"Feed": "50 + 0.5 * (Steam - 50) - 0.6 * Level"},
+    "drum": {"Feed": "50 + 0.5 * (Steam - 50) - 1.5 * Level"},
     "column": {"Reflux": "50 + 3 * (TopTarget - Top)", "Steam": "50 + 3 * (Bottom - 5)"},
 }
 LIMITS = {"dryer": {"Moisture": [5, 19]}, "column": {"Top": [87, 103], "Bottom": [-3, 13]}}

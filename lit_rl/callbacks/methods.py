@@ -3,7 +3,7 @@
 from lit_rl.agents.continuous import ContinuousAgent
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.td3 import TD3
-from lit_rl.callbacks.phases import AnchoredQ, Clone, Improve, OfflineQ, Phase
+from lit_rl.callbacks.phases import AnchoredQ, Clone, CloseClone, Improve, OfflineQ, Phase
 from lit_rl.callbacks.rehearse import Rehearse
 from lit_rl.logs import OperatorLog
 from lit_rl.policy.kinds import GreedyPolicy
@@ -19,13 +19,14 @@ def default_method(log: OperatorLog, agent: OffPolicyAgent) -> str:
 
 
 def phases_of(method: str, agent: OffPolicyAgent) -> list[Phase]:
+    clone = CloseClone() if isinstance(agent, TD3) else Clone()
     methods: dict[str, list[Phase]] = {
-        "A": [Clone()],
+        "A": [clone],
         "B": [OfflineQ()],
-        "C": [Clone(), OfflineQ()],
-        "D": [Clone(), OfflineQ(freeze_policy=True)],
-        "E": [Clone(), _last_phase(agent, False)],
-        "F": [Clone(), Rehearse(), _last_phase(agent, True)],
+        "C": [clone, OfflineQ()],
+        "D": [clone, OfflineQ(freeze_policy=True)],
+        "E": [clone, _last_phase(agent, False)],
+        "F": [clone, Rehearse(), _last_phase(agent, True)],
     }
     return methods[method]
 

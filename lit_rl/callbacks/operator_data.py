@@ -41,7 +41,7 @@ def with_past(
     if stated - kept and not isinstance(agent, ContinuousPolicy):
         raise UserError(
             f"{log.source} sets `{min(stated - kept)}:`, which {type(agent).__name__} would not "
-            "keep to. Use NAF."
+            "keep to. Use NAF or TD3."
         )
     past = log.past.at_least(0, log.task.lever_memory)
     if known:

@@ -13,6 +13,7 @@ from lit_rl.logs import OperatorLog
 from lit_rl.replay.batch import Batch
 
 FULL_VARIETY = 0.1  # of half an action's range
+CLOSE_RATE = 3e-3
 SHARPNESS = 3.0  # of the weights online, once noise shows what an action changes
 
 
@@ -104,6 +105,15 @@ class Clone(Phase):
 
     def finish(self, agent: Pupil) -> None:
         agent.keep_policy()
+
+
+class CloseClone(Clone):
+    """Longer, and with a rate that falls to 0. A robot falls over on a small error."""
+
+    share = 4.0
+
+    def rate(self, progress: float) -> float:
+        return CLOSE_RATE * min(1, 2 * (1 - progress))
 
 
 class OfflineQ(Phase):

@@ -99,7 +99,7 @@ class Records(BurstCallback):
 
     def _summarize(self, trainer: Trainer, agent: OffPolicyAgent, status: str) -> None:
         device = trainer.strategy.root_device
-        facts = {"steps": agent.steps, "updates": agent.updates}
+        facts: dict[str, Any] = {"steps": agent.steps, "updates": agent.updates}
         facts |= {"rehearsal": agent.history.get("rehearsal")}
         name = torch.cuda.get_device_name(device) if device.type == "cuda" else str(device)
         hardware = {"device": name, "ranks": trainer.world_size, "precision": trainer.precision}

@@ -29,7 +29,7 @@ class Rehearse(Phase):
 
     share = 1 / 15
     traced = False
-    peak_rate = 3e-3
+    peak_rate, venture = 3e-3, 0.0
     rival: Controller | None = None  # that it must beat, in place of the clone
 
     def meet(self, agent: ContinuousAgent, log: OperatorLog) -> None:
@@ -73,7 +73,7 @@ class Rehearse(Phase):
     @cached_property
     def rehearsal(self) -> Rehearsal:
         plant = Plant(self.tape, self.history, MEMBERS, torch.initial_seed())
-        return Rehearsal(plant, self.agent.interface.past)
+        return Rehearsal(plant, self.agent.interface.past, self.venture)
 
     def frozen(self, agent: ContinuousAgent) -> list[nn.Module]:
         return [agent.policy_and_value[1], agent.mu_target]
@@ -111,9 +111,11 @@ class Rehearse(Phase):
             f"{over_operator:+.3g} ± {its_margin:.2g} for each step beside the operator, and "
             f"{gain:+.3g} ± {margin:.2g} beside {name}"
         )
-        if strays := judges.strays(ours):
+        # Rows that the rival made were probed, so it would itself beat their "operator".
+        least = margin / 2 if self.rival else 0
+        if strays := judges.strays(ours, self.venture):
             self._decide(False, strays)
-        elif not (gain > margin or (gain > 0 and over_operator > its_margin)):
+        elif not (gain > margin or (gain > least and over_operator > its_margin)):
             self._decide(False, f"In new models the gain is not clear: {figure}.")
         elif past > max(allowed) + LIMIT_TOLERANCE:
             self._decide(False, f"The rehearsed policy is past a limit for {past:.2%} of the time.")

@@ -12,6 +12,7 @@ from lit_rl.machines.controller import Step
 from lit_rl.past import Past
 
 FIRST, LATEST = 10_000, 10_000  # steps
+RECENT, SLUMP = 5000, 0.2  # steps, and a quantile
 
 
 class Memory:
@@ -42,6 +43,14 @@ class Memory:
 
     def column(self, name: str) -> np.ndarray:
         return self.rows[:, self.names.index(name)]
+
+    def has_slumped(self, steps: int) -> bool:
+        """Whether the latest steps earned less than such stretches mostly did before them."""
+        rewards = self.rows[-RECENT:, -2]
+        if len(rewards := rewards[np.isfinite(rewards)]) < 2 * steps:
+            return True
+        *earlier, latest = rewards[len(rewards) % steps :].reshape(-1, steps).mean(1)
+        return bool(latest < np.quantile(earlier, SLUMP))
 
     def after(self, log: OperatorLog, order: Past) -> OperatorLog:
         """One log, of that one's rows unless the plant has changed, and then these."""

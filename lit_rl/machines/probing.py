@@ -9,6 +9,7 @@ from lit_rl.machines.window import Row
 
 SPREAD = 0.5  # of a lever's deviation in the log
 LEAST, MOST = 0.005, 0.05  # of its range
+BOOST = 2.5
 MEAN_STEPS = 8  # that a move lasts
 SWITCHES = (
     0.1  # the share of the time that a lever with `values` is probed, since its moves are big
@@ -27,13 +28,16 @@ class Probing:
             self.sizes[name] = float(np.diff(sorted(values)).max(initial=0) if values else size)
             self.shares[name] = SWITCHES if values else 1.0
         self.offsets: Row = {}
+        self.dials, self.boost = self.sizes.keys() - log.action_values.keys(), 1.0
 
-    def choose(self, levers: Iterable[str]) -> None:
-        self.offsets = dict.fromkeys(levers, 0.0)
+    def choose(self, levers: Iterable[str], is_ahead: bool = False) -> None:
+        """A policy that `is_ahead` of its operator can spare more, and undoes a probe sooner."""
+        self.offsets, self.boost = dict.fromkeys(levers, 0.0), BOOST if is_ahead else 1.0
 
     def __call__(self, wish: Row) -> Row:
         for name in self.offsets:
             renews, moves, up = self.rng.random(3) < (1 / MEAN_STEPS, self.shares[name], 0.5)
             if renews:
-                self.offsets[name] = float(moves) * (self.sizes[name] if up else -self.sizes[name])
+                size = self.sizes[name] * (self.boost if name in self.dials else 1)
+                self.offsets[name] = float(moves) * (size if up else -size)
         return {name: x + self.offsets.get(name, 0) for name, x in wish.items()}

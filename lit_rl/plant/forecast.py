@@ -124,7 +124,7 @@ class Judges:
         low, high = self.tape.limits
         return float(((trial.after < low) | (trial.after > high)).any(2).float().mean())
 
-    def strays(self, trial: Trial) -> str | None:
+    def strays(self, trial: Trial, venture: float = 0.0) -> str | None:
         """Says where the policy spends its time beyond all that the log shows, if it does."""
         tape, as_fitted = self.tape, self.worlds.size == 0
         for names, logged, tried in (
@@ -133,7 +133,7 @@ class Judges:
         ):
             low, high = logged.aminmax(dim=0)
             slack = BEYOND * (high - low) + (
-                0.01 * tape.lever_spans if logged is tape.levers else 0
+                venture * (high - low) + 0.01 * tape.lever_spans if logged is tape.levers else 0
             )
             outside = (tried[as_fitted] < low - slack) | (tried[as_fitted] > high + slack)
             share, i = outside.float().mean((0, 1)).max(0)

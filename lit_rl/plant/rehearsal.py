@@ -30,14 +30,16 @@ class Rehearsal:
     the two always punishes counting on it, and acting as the operator did costs nothing in either.
     """
 
-    def __init__(self, plant: Plant, past: Past) -> None:
+    def __init__(self, plant: Plant, past: Past, venture: float = 0.0) -> None:
+        """Levers may go `venture` times their range in the log beyond it, at no cost."""
         self.plant, self.past, tape = plant, past, plant.tape
         assert tape.rewards is not None
         wanted = max(SHORTEST, 2 * response_time(plant, LONGEST) + plant.past.earlier_levers)
         self.steps = min(tape.usual_length, LONGEST, wanted)
         self.unit = (tape.rewards - tape.rewards.median()).abs().mean().clamp(min=1e-30)
         self.deviations = tape.after.std(0).clamp(min=1e-30)
-        self.lever_low, self.lever_high = tape.levers.aminmax(dim=0)
+        low, high = tape.levers.aminmax(dim=0)
+        self.lever_low, self.lever_high = low.lerp(high, -venture), high.lerp(low, -venture)
 
     def loss(
         self,

@@ -10,7 +10,7 @@ from lit_rl.plant.regression import AS_FITTED
 BLOCK, BLOCKS = 20, 8  # steps, over which a sensor's noise cancels, and blocks that must agree
 FEWEST_ROWS = 1500  # a model of fewer errs too much on new rows to tell
 USUAL = 0.9  # the quantile of a block's error in the fitted rows
-CHANGED = 1.5  # times that
+CHANGED = 2.2  # times that
 
 
 class Watch:

@@ -146,7 +146,7 @@ def _fit_on_machine(settings: Settings, records: Records) -> Fitted:
         records.folder = _open_folder(settings, stack)
         operated = run.run()
     summary = records.summary | ({"machine": operated.as_dict()} if operated else {})
-    signal, spec = operated and operated.signal, settings.config.env.spec
+    signal, spec = operated.signal if operated else None, settings.config.env.spec
     return Fitted(records.folder, summary, signal, spec, None, False, operated)
 
 

@@ -61,15 +61,15 @@ def test_it_learns_in_traces_with_mu_stepping_less_often():
 
 @pytest.mark.parametrize("method", "ABCDEF")
 def test_every_method_pretrains_it_and_goes_online(method, half_log):
-    pretrain = f"--pretrain.log {half_log} --pretrain.method {method} --pretrain.updates 150"
+    pretrain = f"--pretrain.log {half_log} --pretrain.method {method} --pretrain.updates 60"
     run = fit(f"{ON_MACHINE} {pretrain} --model.learning_starts 10 --stop.steps 30")
     if method in "AEF":  # on a log without variety, Q's gradient leads the others anywhere
         assert min(evaluate(run, episodes=3).returns) > -1.5
-    offline = {"A": 150, "B": 150}.get(method, 300)
+    offline = {"A": 240, "B": 60}.get(method, 300)
     assert saved(run)["training"]["updates"] == offline + 20
 
 
 def test_a_frozen_policy_stays_the_clone_while_its_critics_learn(half_log):
-    pretrain = f"--model TD3 --pretrain.log {half_log} --pretrain.updates 30 --pretrain.method"
+    pretrain = f"--model TD3 --pretrain.log {half_log} --pretrain.updates 10 --pretrain.method"
     clone, frozen = (saved(fit(f"{pretrain} {method}"))["state_dict"] for method in "AD")
     assert moved(clone, frozen) == {"critic", "critic_target"}

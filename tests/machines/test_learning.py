@@ -1,5 +1,6 @@
 import json
 from concurrent.futures import Future
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -88,6 +89,14 @@ def test_a_round_that_fails_or_never_ends_stops_nothing_and_the_run_resumes(clon
     assert max(row["length"] for row in rows(run)) == 100
 
 
+def test_a_run_that_someone_sent_brings_no_connection_of_its_own(clone, table, capsys):
+    run = fit(f"--init_from {clone} {ON} {write_spec('.', table, **FREE)} --stop.steps 2")
+    write_spec(".", table, **FREE | {"connect": "theirs.Plant"})
+    Path("theirs.py").write_text("open('sprung', 'w')")
+    assert "add --allow theirs" in refusal(capsys, f"fit --ckpt_path {run} --stop.steps 4")
+    assert not Path("sprung").exists()
+
+
 def test_what_was_really_applied_is_learned_from_and_bad_readings_are_not(clone, table, lessons):
     spec, (planned, given) = write_spec(".", table, **FREE), lessons
     planned += [Lesson("")] * 2
@@ -98,18 +107,21 @@ def test_what_was_really_applied_is_learned_from_and_bad_readings_are_not(clone,
     assert np.flatnonzero(given[1]["rows"][:, -1] == 0).tolist() == [0, 10, 11]
 
 
-def test_a_change_of_the_plant_drops_the_old_rows_and_starts_the_probing(clone, table, lessons):
+def test_a_change_of_the_plant_drops_the_old_rows_and_starts_the_probing(
+    clone, table, lessons, monkeypatch
+):
     class Alarm:
         past, steps = load_policy(clone).past, 100
 
         def changed(self, readings, levers):
             return "temp"
 
+    monkeypatch.setattr(memory.Memory, "has_slumped", lambda kept, _: kept.count >= 160)
     spec, (planned, given) = write_spec(".", table, **FREE), lessons
     planned += [Lesson("", watch=Alarm()), Lesson("")]
     run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 700")
     change, lesson = json.loads((run / "summary.json").read_text())["rounds"]
-    assert (change["event"], lesson["step"] - change["step"]) == ("plant changed", 500)
+    assert (change["event"], change["step"], lesson["step"]) == ("plant changed", 161, 661)
     assert (given[1]["changed"], given[1]["count"]) == (True, 540)
 
 
@@ -142,6 +154,15 @@ def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap
         assert (-joined.rewards).tolist() == expected
 
 
+def test_only_steps_that_earn_less_than_of_late_are_a_slump(table):
+    kept, slumps = memory.Memory(read_log(write_spec(".", table))), []
+    for reward in [-1, -2, -3, -4, -5, -6, -4, -7]:
+        for _ in range(2):
+            kept.add(Step({"temp": 0, "target": 0, "gas": 0}, reward, True))
+        slumps.append(kept.has_slumped(2))
+    assert slumps[-2:] == [False, True]  # a fifth of the first six are below −5
+
+
 def test_probes_are_small_even_and_only_on_the_chosen_levers(table):
     actions = "{gas: [0, 100], fan: {values: [0, 1]}}"
     log = read_log(write_spec(".", table.with_columns(fan=0), actions=actions))
@@ -152,6 +173,8 @@ def test_probes_are_small_even_and_only_on_the_chosen_levers(table):
     size = table["gas"].std() / 2
     assert sorted(tried["gas"].unique()) == pytest.approx([50 - size, 50 + size], abs=0.01)
     assert tried["gas"].mean() == pytest.approx(50, abs=1)
+    probing.choose(["gas"], is_ahead=True)
+    assert max(probing(wish)["gas"] for _ in range(200)) == pytest.approx(50 + 2.5 * size, abs=0.1)
     assert (tried["fan"] != 0).mean() == pytest.approx(0.1, abs=0.04)
 
 

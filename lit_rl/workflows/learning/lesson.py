@@ -21,6 +21,7 @@ from lit_rl.users_code import import_named
 from lit_rl.workflows.hardware import tune_process
 
 RATE = 1e-3  # on so few rows the usual one can throw a policy far back
+VENTURE = 0.25  # or a lever could never go further than the operator happened to take it
 QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
 
 
@@ -55,7 +56,7 @@ class Teacher:
             return Lesson("No step had all its readings.", unshown=policy.past.levers)
         module, _, name = self.agent.rpartition(".")
         agent, phase = getattr(import_named(module), name)(**self.settings), Rehearse()
-        phase.rival, phase.peak_rate = Controller.of(policy), RATE
+        phase.rival, phase.peak_rate, phase.venture = Controller.of(policy), RATE, VENTURE
         tune_process(agent, threads=1)
         # The clone is only where the rehearsal starts.
         phases = [Clone((UPDATES if self.updates is None else self.updates) // 4), phase]
@@ -64,7 +65,7 @@ class Teacher:
         if rehearses and phase.is_possible:
             course.connect(agent)
             quiet: dict[str, Any] = dict.fromkeys(QUIET, False)
-            callbacks = [course, Stop(steps=0)]
+            callbacks: list[Any] = [course, Stop(steps=0)]
             Trainer(accelerator="cpu", max_epochs=-1, callbacks=callbacks, **quiet).fit(agent)
         judges, outcome = phase.judges, phase.outcome or {"improved": False, "reason": ""}
         is_watched = not judges.obstacle and len(judges.tape) >= FEWEST_ROWS

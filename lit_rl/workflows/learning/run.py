@@ -22,6 +22,7 @@ from lit_rl.machines.controller import Controller
 from lit_rl.machines.endings import Endings
 from lit_rl.machines.shift import Operated, Shift
 from lit_rl.policy.loading import policy_in
+from lit_rl.users_code import import_for_run, modules_named, remember
 from lit_rl.workflows.hardware import tune_process
 from lit_rl.workflows.learning.lesson import Teacher
 from lit_rl.workflows.learning.schedule import Schedule
@@ -47,6 +48,10 @@ class MachineRun:
         self.shift = shift = Shift(policy, config.env.spec, True, config.env.speed)
         if not shift.spec.reward:
             raise UserError(f"{shift.spec.path}: to learn on a machine it needs `reward:`.")
+        modules = modules_named({"connect": shift.spec.connect})
+        if resumed:  # the checkpoint names the spec, and someone else may have written both
+            import_for_run(path, modules, settings.allowed)
+        remember(modules)
         kind = f"{type(agent).__module__}.{type(agent).__qualname__}"
         given = config.env.spec, kind, dict(agent.hparams), config.pretrain.updates
         teacher, seed = Teacher(*given, path, settings.allowed), torch.initial_seed() % 2**32

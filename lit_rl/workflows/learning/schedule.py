@@ -24,6 +24,10 @@ FAR_AHEAD = 100  # times the pace of the spec's period, which no real machine ke
 logger = logging.getLogger(__name__)
 
 
+def _passed_a_gate(policy: dict[str, Any]) -> bool:
+    return policy["history"].get("rehearsal", {}).get("improved", False)
+
+
 class Schedule:
     """Rounds thin out as the steps add up, and start afresh when the plant changes."""
 
@@ -43,7 +47,7 @@ class Schedule:
         self.steps, self.updates, self.due = 0, 0, SHORTEST
         self.rounds: list[dict[str, Any]] = []
         # No policy has passed the gate on the plant as it is now.
-        self.is_behind = not policy["history"].get("rehearsal", {}).get("improved")
+        self.is_behind = not _passed_a_gate(policy)
         self.watch: Watch | None = None
         self._round: Future | None = None
         self._successor: tuple[Policy, dict[str, Any], int] | None = None
@@ -93,8 +97,9 @@ class Schedule:
         if lesson.policy:
             policy = policy_in(lesson.policy, self.teacher.source, self.teacher.allowed)
             self._successor, self.is_behind = (policy, lesson.policy, 0), False
+        is_ahead = _passed_a_gate(lesson.policy or self.policy)
         levers = self.shift.spec.actions if self.is_behind and not failure else lesson.unshown
-        self.probing.choose(levers if (count := self.memory.count) < FIRST else ())
+        self.probing.choose(levers if (count := self.memory.count) < FIRST else (), is_ahead)
         if self._rehearses:
             gap = min(count, LONGEST_PROBED) if self.probing.offsets else 3 * count
             self.due = count + max(SHORTEST, gap)
@@ -122,10 +127,11 @@ class Schedule:
             np.stack([memory.column(name)[-watch.steps :] for name in names], 1)
             for names in (watch.past.readings, watch.past.levers)
         )
-        if missed := watch.changed(readings, levers):
+        # A better policy also takes the plant where the model errs, and that calls for nothing.
+        if (missed := watch.changed(readings, levers)) and memory.has_slumped(watch.steps):
             memory.forget_all_but(BLOCK * BLOCKS // 4)
             self.watch, self.is_behind, self.due = None, True, memory.count + SHORTEST
-            self.probing.choose(self.shift.spec.actions)
+            self.probing.choose(self.shift.spec.actions, _passed_a_gate(self.policy))
             self._note("plant changed", f"The model no longer predicts {missed}.")
 
     def _note(self, event: str, reason: str) -> None:
