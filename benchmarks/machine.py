@@ -1,6 +1,6 @@
 """Learning on a machine, from a log that is too short for the gate, with default settings.
 
-python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 23 ...] [--gain 0.5]
+python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 31 ...] [--gain 0.5]
 python benchmarks/machine.py delay OUT     # from reading to action, at a period of 100 ms
 python benchmarks/machine.py memory OUT    # over a million steps
 
@@ -106,7 +106,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("days", "delay", "memory"))
     parser.add_argument("out", type=Path)
     parser.add_argument("--plants", nargs="*", default=["drum", "dryer"], choices=list(TRIPS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[23, 24, 25, 26, 27])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[31, 32, 33, 34, 35])
     parser.add_argument("--gain", type=float, default=1.0)
     options = parser.parse_args()
     if options.what == "days":

@@ -10,7 +10,7 @@ from lit_rl.machines.window import Row
 SPREAD = 0.5  # of a lever's deviation in the log
 LEAST, MOST = 0.005, 0.05  # of its range
 BOOST = 2.5
-MEAN_STEPS = 8  # that a move lasts
+MEAN_STEPS = 5  # that a move lasts
 SWITCHES = (
     0.1  # the share of the time that a lever with `values` is probed, since its moves are big
 )

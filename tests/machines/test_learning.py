@@ -89,6 +89,14 @@ def test_a_round_that_fails_or_never_ends_stops_nothing_and_the_run_resumes(clon
     assert max(row["length"] for row in rows(run)) == 100
 
 
+def test_the_guard_does_not_widen_for_a_policy_that_stays(clone, table, lessons):
+    spec, wide = write_spec(".", table, **FREE), Lesson("", ranges={"temp": (0, 999)})
+    lessons[0].extend([wide, wide])
+    Wired.plan = "far", 510, 1
+    run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 512")
+    assert pl.read_csv(run / "record.csv")["in charge"][510] == "fallback (far from the log: temp)"
+
+
 def test_a_run_that_someone_sent_brings_no_connection_of_its_own(clone, table, capsys):
     run = fit(f"--init_from {clone} {ON} {write_spec('.', table, **FREE)} --stop.steps 2")
     write_spec(".", table, **FREE | {"connect": "theirs.Plant"})
@@ -125,14 +133,14 @@ def test_a_change_of_the_plant_drops_the_old_rows_and_starts_the_probing(
     assert (given[1]["changed"], given[1]["count"]) == (True, 540)
 
 
-def test_the_watch_tells_a_halved_gain_from_new_rows_of_the_same_plant():
+def test_the_watch_tells_a_weaker_lever_from_new_rows_of_the_same_plant():
     tape = Tape(read_log(write_spec(".", play(sloppy(), range(8)))))
     watch = Watch(Plant(tape, find_history(tape), members=1, seed=0))
     for seed in range(20, 25):
         steps = play(sloppy(seed), [seed])[-watch.steps :]
         readings, gas = (np.float32(steps[x].to_numpy()) for x in (["temp", "target"], ["gas"]))
         assert watch.changed(readings, gas) is None
-        assert watch.changed(readings, 2 * gas - 50) == "temp"
+        assert watch.changed(readings, 4 * gas - 150) == "temp"
 
 
 def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap(

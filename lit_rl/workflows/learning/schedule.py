@@ -2,13 +2,14 @@
 
 import logging
 import time
+from collections import Counter
 from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
 from lit_rl.errors import UserError
-from lit_rl.machines.controller import Controller, describe
+from lit_rl.machines.controller import POLICY, Controller, describe
 from lit_rl.machines.endings import Endings
 from lit_rl.machines.memory import FIRST, Memory
 from lit_rl.machines.probing import Probing
@@ -51,7 +52,7 @@ class Schedule:
         self.watch: Watch | None = None
         self._round: Future | None = None
         self._successor: tuple[Policy, dict[str, Any], int] | None = None
-        self._began, self._rehearses = 0.0, False
+        self._began, self._rehearses, self._counted = 0.0, False, Counter[str]()
 
     def after_step(self, controller: Controller, endings: Endings) -> None:
         self.steps, controller.probing = self.steps + 1, self.probing
@@ -93,7 +94,10 @@ class Schedule:
             self.worker.stop()
         lesson = Lesson(f"Learning failed: {describe(failure)}") if failure else done.result()
         self.watch, self.updates = lesson.watch, self.updates + lesson.updates
-        controller.guard.usual.widen(lesson.ranges or {})
+        # The policy in force does not know the new ground, but without it nothing is probed.
+        lately, self._counted = controller.steps - self._counted, controller.steps.copy()
+        if lesson.policy or (self._rehearses and 2 * lately[POLICY] < lately.total()):
+            controller.guard.usual.widen(lesson.ranges or {})
         if lesson.policy:
             policy = policy_in(lesson.policy, self.teacher.source, self.teacher.allowed)
             self._successor, self.is_behind = (policy, lesson.policy, 0), False
