@@ -108,10 +108,10 @@ def test_the_clone_is_kept_where_the_log_shows_no_effect(capsys):
 
 
 def test_the_gate_turns_down_a_rehearsal_that_went_wrong(spec, monkeypatch):
-    monkeypatch.setattr("lit_rl.callbacks.rehearse.RATE", -3e-3)
+    monkeypatch.setattr("lit_rl.callbacks.rehearse.Rehearse.peak_rate", -3e-3)
     command = f"{OFFLINE} {spec} --pretrain.updates 300"
     wrong = fit(command)
-    monkeypatch.setattr("lit_rl.callbacks.rehearse.RATE", 0.0)
+    monkeypatch.setattr("lit_rl.callbacks.rehearse.Rehearse.peak_rate", 0.0)
     assert not outcome(wrong)["improved"]
     assert moved(saved(wrong)["state_dict"], saved(fit(command))["state_dict"]) == set()
 
