@@ -31,6 +31,7 @@ class Rehearse(Phase):
     traced = False
     peak_rate, venture = 3e-3, 0.0
     rival: Controller | None = None  # that it must beat, in place of the clone
+    least_lead = 0.0  # over that, in margins, for a policy that clearly beats the operator
 
     def meet(self, agent: ContinuousAgent, log: OperatorLog) -> None:
         needs = "E, since F needs NAF or TD3"
@@ -111,8 +112,7 @@ class Rehearse(Phase):
             f"{over_operator:+.3g} ± {its_margin:.2g} for each step beside the operator, and "
             f"{gain:+.3g} ± {margin:.2g} beside {name}"
         )
-        # Rows that the rival made were probed, so it would itself beat their "operator".
-        least = margin / 2 if self.rival else 0
+        least = self.least_lead * margin
         if strays := judges.strays(ours, self.venture):
             self._decide(False, strays)
         elif not (gain > margin or (gain > least and over_operator > its_margin)):

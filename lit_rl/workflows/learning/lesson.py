@@ -25,6 +25,10 @@ VENTURE = 0.25  # or a lever could never go further than the operator happened t
 QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
 
 
+def passed_a_gate(policy: dict[str, Any]) -> bool:
+    return policy["history"].get("rehearsal", {}).get("improved", False)
+
+
 class Lesson(NamedTuple):
     reason: str
     policy: dict[str, Any] | None = None  # as in a checkpoint, if it passed the gate
@@ -57,6 +61,8 @@ class Teacher:
         module, _, name = self.agent.rpartition(".")
         agent, phase = getattr(import_named(module), name)(**self.settings), Rehearse()
         phase.rival, phase.peak_rate, phase.venture = Controller.of(policy), RATE, VENTURE
+        # A good policy would itself beat the rows that it made while it was probed.
+        phase.least_lead = 0.5 * passed_a_gate(saved)
         tune_process(agent, threads=1)
         # The clone is only where the rehearsal starts.
         phases = [Clone((UPDATES if self.updates is None else self.updates) // 4), phase]

@@ -16,17 +16,13 @@ from lit_rl.machines.probing import Probing
 from lit_rl.machines.shift import Shift
 from lit_rl.plant.watch import BLOCK, BLOCKS, Watch
 from lit_rl.policy.loading import Policy, policy_in
-from lit_rl.workflows.learning.lesson import Lesson, Teacher
+from lit_rl.workflows.learning.lesson import Lesson, Teacher, passed_a_gate
 from lit_rl.workflows.learning.worker import Worker
 
 FIRST_LOOK = 20  # steps, by which a simulator has shown its pace
 SHORTEST, LONGEST_PROBED = 500, 2000  # steps between two rounds
 FAR_AHEAD = 100  # times the pace of the spec's period, which no real machine keeps
 logger = logging.getLogger(__name__)
-
-
-def _passed_a_gate(policy: dict[str, Any]) -> bool:
-    return policy["history"].get("rehearsal", {}).get("improved", False)
 
 
 class Schedule:
@@ -48,7 +44,7 @@ class Schedule:
         self.steps, self.updates, self.due = 0, 0, SHORTEST
         self.rounds: list[dict[str, Any]] = []
         # No policy has passed the gate on the plant as it is now.
-        self.is_behind = not _passed_a_gate(policy)
+        self.is_behind = not passed_a_gate(policy)
         self.watch: Watch | None = None
         self._round: Future | None = None
         self._successor: tuple[Policy, dict[str, Any], int] | None = None
@@ -101,7 +97,7 @@ class Schedule:
         if lesson.policy:
             policy = policy_in(lesson.policy, self.teacher.source, self.teacher.allowed)
             self._successor, self.is_behind = (policy, lesson.policy, 0), False
-        is_ahead = _passed_a_gate(lesson.policy or self.policy)
+        is_ahead = passed_a_gate(lesson.policy or self.policy)
         levers = self.shift.spec.actions if self.is_behind and not failure else lesson.unshown
         self.probing.choose(levers if (count := self.memory.count) < FIRST else (), is_ahead)
         if self._rehearses:
@@ -135,7 +131,7 @@ class Schedule:
         if (missed := watch.changed(readings, levers)) and memory.has_slumped(watch.steps):
             memory.forget_all_but(BLOCK * BLOCKS // 4)
             self.watch, self.is_behind, self.due = None, True, memory.count + SHORTEST
-            self.probing.choose(self.shift.spec.actions, _passed_a_gate(self.policy))
+            self.probing.choose(self.shift.spec.actions, passed_a_gate(self.policy))
             self._note("plant changed", f"The model no longer predicts {missed}.")
 
     def _note(self, event: str, reason: str) -> None:
