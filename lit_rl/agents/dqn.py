@@ -142,9 +142,8 @@ class DQN(GreedyPolicy, OffPolicyAgent):
         shift = self.hparams.shift
         return network.encode(obs, shift) if shift else network.encode(obs)
 
-    def td_loss(self, features: Tensor, batch: Batch, after: Tensor | None = None) -> LossOutput:
-        """`after` is the target network's features of the next state, if they are at hand."""
-        after = self.encode(self.target, batch.next_obs) if after is None else after
+    def td_loss(self, features: Tensor, batch: Batch) -> LossOutput:
+        after = self.encode(self.target, batch.next_obs)
         return self.value_loss(self.q.hidden(features), batch, self.target.hidden(after))
 
     def value_loss(self, hidden: Tensor, batch: Batch, ahead: Tensor) -> LossOutput:

@@ -42,13 +42,11 @@ class Controller:
         self._open: tuple[float, Row, str] | None = None  # a row that waits for its outcome
         self._follows = self._misled = False
         self.done: Step | None = None  # the latest
-        self.read: Row = {}
         self.probing: Probing | None = None
 
     def step(self, time: float, read: dict[str, Any], fault: Fault | None, follows: bool) -> None:
         """`fault` is what went wrong in reading, and `follows` says that no tick was missed."""
         row, before = self.window.add(read), self.in_charge
-        self.read = row
         reward = self.window.last_reward() if before else math.nan
         found = self.guard.check(row, reward if before == POLICY else math.nan)
         wish, failure = self._ask_policy(row)

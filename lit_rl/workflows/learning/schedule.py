@@ -111,7 +111,7 @@ class Schedule:
         assert self._successor
         policy, saved, watched = self._successor
         try:
-            policy.step(controller.read)
+            policy.step(controller.guard.rows[-1])
         except UserError:
             policy.reset()
             watched = -1
@@ -141,7 +141,7 @@ class Schedule:
         logger.warning("Step %d: %s. %s%s", self.steps, event.capitalize(), reason, said)
 
     def state_dict(self) -> dict[str, Any]:
-        state = {name: getattr(self, name) for name in self.saved} | {"rounds": [*self.rounds]}
+        state = {name: getattr(self, name) for name in self.saved}
         return state | {"memory": self.memory.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:

@@ -33,12 +33,7 @@ def interquartile_mean(values: np.ndarray) -> np.ndarray:
 
 
 def estimate(values: np.ndarray, statistic: Statistic) -> Estimate:
-    if len(values) < 2:
-        return Estimate(float(statistic(values)))
-    rng = np.random.default_rng(0)
-    return _with_interval(
-        statistic(values), statistic(rng.choice(values, (RESAMPLES, len(values))))
-    )
+    return stratified(lambda tasks: statistic(tasks[0]), [values])
 
 
 def stratified(statistic: Callable[..., np.ndarray], *sides: list[np.ndarray]) -> Estimate:
