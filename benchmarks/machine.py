@@ -1,11 +1,11 @@
 """Learning on a machine, from a log that is too short for the gate, with default settings.
 
-python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 31 ...] [--gain 0.5]
+python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 31 ...]
 python benchmarks/machine.py delay OUT     # from reading to action, at a period of 100 ms
 python benchmarks/machine.py memory OUT    # over a million steps
 
-`days` runs 14 days of one-minute steps beside the operator on the same disturbances. With --gain,
-the first lever's effect changes by that factor at the start of day 8. Each case is kept in OUT.
+`days` runs 21 days of one-minute steps beside the operator on the same disturbances. After 14, the
+first lever's effect falls by half (odd seeds) or rises by half (even). Each case is kept in OUT.
 """
 
 import argparse
@@ -21,12 +21,12 @@ import psutil
 import yaml
 from plants.control import operator, run, write_log
 from plants.equations import PLANTS
-from plants.live import FALLBACKS, LIMITS, TRIPS, Live
+from plants.live import FALLBACKS, LIMITS, TRIPS, Live, changing
 
 from lit_rl import train
 from lit_rl.workflows.fit import fit
 
-DAY, DAYS, LOG_ROWS, CHANGES_AT = 1440, 14, 400, 7 * 1440
+DAY, DAYS, LOG_ROWS, CHANGES_AT = 1440, 21, 400, 14 * 1440
 
 
 def prepare(name: str, seed: int, folder: Path, gain: float = 1.0, **keys) -> list[str]:
@@ -49,11 +49,14 @@ def prepare(name: str, seed: int, folder: Path, gain: float = 1.0, **keys) -> li
     return [f"--{key}={value}" for key, value in (options | {"seed_everything": seed}).items()]
 
 
-def days(name: str, seed: int, gain: float, out: Path) -> None:
-    if (path := out / f"{name}-{seed}-{gain:g}.json").exists():
+def days(name: str, seed: int, out: Path) -> None:
+    if (path := out / f"{name}-{seed}.json").exists():
         return
-    command = prepare(name, seed, out / path.stem, gain)
-    fitted, plant = fit([*command, f"--stop.steps={DAYS * DAY + 1}"]), PLANTS[name](1, seed)
+    command = prepare(name, seed, out / path.stem, gain := 0.5 if seed % 2 else 1.5)
+    fitted, plant = (
+        fit([*command, f"--stop.steps={DAYS * DAY + 1}"]),
+        changing(name, seed, CHANGES_AT, gain),
+    )
     if fitted.signal:
         raise KeyboardInterrupt
     theirs = run(plant, operator(plant, "sloppy"), DAYS * DAY).rewards.view(DAYS, DAY).sum(1)
@@ -68,15 +71,17 @@ def days(name: str, seed: int, gain: float, out: Path) -> None:
 def summarise(out: Path) -> None:
     print(
         "plant, seed, gain | steps past a trip | each day's cost, beside the operator's | fallback"
+        " | steps at which a change was suspected, and confirmed"
     )
     for case in (json.loads(path.read_text()) for path in sorted(out.glob("*.json"))):
         shares = " ".join(f"{x:.2f}" for x in np.divide(case["ours"], case["operator"]))
         guarded = case["machine"]["steps"].get("fallback", 0) / (DAYS * DAY)
-        changes = [own["step"] for own in case["rounds"] if own["event"] == "plant changed"]
-        title = f"{case['plant']}, {case['seed']}, {case['gain']:g}"
-        print(
-            f"{title} | {case['past_trip']} | {shares} | {guarded:.1%} | changes seen at {changes}"
+        doubts, changes = (
+            [own["step"] for own in case["rounds"] if own["event"] == event]
+            for event in ("plant may have changed", "plant changed")
         )
+        title = f"{case['plant']}, {case['seed']}, {case['gain']:g}"
+        print(f"{title} | {case['past_trip']} | {shares} | {guarded:.1%} | {doubts}, {changes}")
 
 
 def delay(out: Path) -> None:
@@ -106,12 +111,11 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("days", "delay", "memory"))
     parser.add_argument("out", type=Path)
     parser.add_argument("--plants", nargs="*", default=["drum", "dryer"], choices=list(TRIPS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[31, 32, 33, 34, 35])
-    parser.add_argument("--gain", type=float, default=1.0)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[41, 42, 43, 44, 45])
     options = parser.parse_args()
     if options.what == "days":
         for seed, name in product(options.seeds, options.plants):
-            days(name, seed, options.gain, options.out)
+            days(name, seed, options.out)
         summarise(options.out)
     else:
         {"delay": delay, "memory": memory}[options.what](options.out)

@@ -1,10 +1,11 @@
 """A plant as a machine that never stops, behind a connection of the user's own kind."""
 
 import time
+from itertools import count
 
 import torch
 
-from plants.equations import PLANTS
+from plants.equations import PLANTS, Plant
 
 # About the sloppy operator's rule, and trips well outside the limits.
 FALLBACKS = {
@@ -24,23 +25,30 @@ TRIPS = {
 }
 
 
-class Live:
+def changing(name: str, seed: int, changes_at: int, gain: float) -> Plant:
     """From step `changes_at`, the first lever's effect about its resting place is `gain` times."""
+    plant, steps = PLANTS[name](1, seed), count()
+    step, rest = plant.step, plant.rest[0]
 
+    def changed(first: torch.Tensor, *others: torch.Tensor) -> None:
+        step(first if next(steps) < changes_at else rest + gain * (first - rest), *others)
+
+    plant.step = changed
+    return plant
+
+
+class Live:
     latest: Live
 
     def __init__(self, plant: str, seed: int, changes_at: int = 0, gain: float = 1.0) -> None:
-        self.plant, self.changes_at, self.gain = PLANTS[plant](1, seed), changes_at, gain
+        self.plant = changing(plant, seed, changes_at, gain)
         self.levers = dict(zip(self.plant.levers, self.plant.rest, strict=True))
         self.steps, self.delays, self.read_at, Live.latest = -1, [], 0.0, self
 
     def read(self) -> dict[str, float]:
         self.steps += 1
         if self.steps:
-            levers = torch.tensor([[*self.levers.values()]]).T
-            if self.steps > self.changes_at:
-                levers[0] = self.plant.rest[0] + self.gain * (levers[0] - self.plant.rest[0])
-            self.plant.step(*levers)
+            self.plant.step(*torch.tensor([[*self.levers.values()]]).T)
         readings = dict(zip(self.plant.readings, map(float, self.plant.read()), strict=True))
         self.read_at = time.perf_counter()
         return readings | self.levers

@@ -35,6 +35,11 @@ def policy_state(agent: OffPolicyAgent) -> dict[str, Any]:
     }
 
 
+def passed_a_gate(history: dict[str, Any]) -> bool:
+    """Whether the policy with this history is one that method F improved."""
+    return history.get("rehearsal", {}).get("improved", False)
+
+
 def rank_state(agent: OffPolicyAgent) -> dict[str, Any]:
     """What differs from rank to rank."""
     tracked = {name: (float(total), n) for name, (total, n) in agent.reporter.tracked.items()}

@@ -8,7 +8,7 @@ from lit_rl.agents.stage import Stage
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import UserError, require
 
-POLICY_KEYS = (
+NETWORK_KEYS = (
     "hidden",
     "convolutions",
     "scan_rows",
@@ -26,7 +26,7 @@ def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
     """Give a connected agent the networks and scaling of a saved one."""
     saved, settings = Interface(**state["interface"]), state["hyper_parameters"]
     _check_interface(saved, agent.interface)
-    for key in POLICY_KEYS:
+    for key in NETWORK_KEYS:
         theirs, ours = settings.get(key), agent.hparams.get(key)
         require(ours == theirs, f"model.{key}", ours, f"{theirs}, as in init_from")
     # The A-network does not matter to the policy, so one that differs starts afresh.

@@ -11,7 +11,8 @@ from lit_rl.agents.losses import LossOutput
 from lit_rl.callbacks.phases import Phase
 from lit_rl.errors import require
 from lit_rl.logs import OperatorLog
-from lit_rl.plant.forecast import LIMIT_TOLERANCE, Judges
+from lit_rl.plant.forecast import Judges
+from lit_rl.plant.gate import Gate, Ruling
 from lit_rl.plant.history import History, find_history
 from lit_rl.plant.model import Controller, Plant, obstacle
 from lit_rl.plant.rehearsal import Rehearsal
@@ -29,9 +30,9 @@ class Rehearse(Phase):
 
     share = 1 / 15
     traced = False
-    peak_rate, venture = 3e-3, 0.0
-    rival: Controller | None = None  # that it must beat, in place of the clone
-    least_lead = 0.0  # over that, in margins, for a policy that clearly beats the operator
+    peak_rate = 3e-3
+    gate = Gate()
+    ruling = Ruling(False, "")
 
     def meet(self, agent: ContinuousAgent, log: OperatorLog) -> None:
         needs = "E, since F needs NAF or TD3"
@@ -50,11 +51,16 @@ class Rehearse(Phase):
         return {own.lever: own.test for own in step_responses(self.judges) if not own.is_shown}
 
     @cached_property
+    def obstacle(self) -> str | None:
+        """Why no model of this log could judge a policy."""
+        return obstacle(self.tape) or self.judges.obstacle
+
+    @cached_property
     def is_possible(self) -> bool:
-        if reason := obstacle(self.tape) or self.judges.obstacle:
-            self.outcome = {"improved": False, "reason": reason, "tests": []}
+        if reason := self.obstacle:
+            self._decide(Ruling(False, reason))
         elif len(self.tests) == len(self.log.action_names):
-            self._decide(False, "The log shows no lever's effect.")
+            self._decide(Ruling(False, "The log shows no lever's effect."))
         return not self.outcome
 
     def past_wanted(self) -> tuple[int, int]:
@@ -74,7 +80,7 @@ class Rehearse(Phase):
     @cached_property
     def rehearsal(self) -> Rehearsal:
         plant = Plant(self.tape, self.history, MEMBERS, torch.initial_seed())
-        return Rehearsal(plant, self.agent.interface.past, self.venture)
+        return Rehearsal(plant, self.agent.interface.past, self.gate.venture)
 
     def frozen(self, agent: ContinuousAgent) -> list[nn.Module]:
         return [agent.policy_and_value[1], agent.mu_target]
@@ -101,30 +107,14 @@ class Rehearse(Phase):
         return Controller(self.agent.interface.past, lambda x, _: self._allowed(wish(x), x))
 
     def finish(self, agent: ContinuousAgent) -> None:
-        judges = self.judges
-        name, clone = "the policy in force" if self.rival else "the clone", agent.mu_target
-        ours = judges.try_out(self._controller(agent.mu))
-        theirs = judges.try_out(self.rival or self._controller(clone))
-        gain, margin = judges.gain(ours, theirs, and_level=not self.rival)
-        over_operator, its_margin = judges.gain(ours, judges.operator)
-        past, *allowed = map(judges.time_past_limits, (ours, theirs, judges.operator))
-        figure = (
-            f"{over_operator:+.3g} ± {its_margin:.2g} for each step beside the operator, and "
-            f"{gain:+.3g} ± {margin:.2g} beside {name}"
-        )
-        least = self.least_lead * margin
-        if strays := judges.strays(ours, self.venture):
-            self._decide(False, strays)
-        elif not (gain > margin or (gain > least and over_operator > its_margin)):
-            self._decide(False, f"In new models the gain is not clear: {figure}.")
-        elif past > max(allowed) + LIMIT_TOLERANCE:
-            self._decide(False, f"The rehearsed policy is past a limit for {past:.2%} of the time.")
-        else:
-            self._decide(True, f"New models put the gain at {figure}.")
-        if self.outcome and self.outcome["improved"]:
+        policy, clone = self._controller(agent.mu), self._controller(agent.mu_target)
+        self._decide(ruling := self.gate.rule(self.judges, policy, clone))
+        if ruling.passes:
             agent.keep_policy()
         else:
             agent.mu.load_state_dict(agent.mu_target.state_dict())
 
-    def _decide(self, improved: bool, reason: str) -> None:
-        self.outcome = {"improved": improved, "reason": reason, "tests": [*self.tests.values()]}
+    def _decide(self, ruling: Ruling) -> None:
+        tests = [] if self.obstacle else [*self.tests.values()]
+        self.outcome = {"improved": ruling.passes, "reason": ruling.reason, "tests": tests}
+        self.ruling = ruling

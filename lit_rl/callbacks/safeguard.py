@@ -11,6 +11,7 @@ from lightning import Trainer
 from torch import Tensor
 
 from lit_rl.agents.off_policy import OffPolicyAgent
+from lit_rl.agents.saved_state import passed_a_gate
 from lit_rl.agents.stage import Stage
 from lit_rl.callbacks.base import BurstCallback, Turn
 from lit_rl.callbacks.phases import Phase, Pupil
@@ -96,7 +97,7 @@ class Safeguard(BurstCallback):
 
         So at first nearly all of a batch is the log or, once past the operator, μ is held still.
         """
-        self.past_operator |= self.agent.history.get("rehearsal", {}).get("improved", False)
+        self.past_operator |= passed_a_gate(self.agent.history)
         agent, phase, holds = self.agent, self.phase, self._holds_still()
         if agent.stage.offline or self._entered == (self.since, holds):
             return

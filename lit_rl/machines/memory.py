@@ -41,9 +41,6 @@ class Memory:
         self._rows[:latest] = self.rows[-latest:]
         self.kept, self.count, self.changed = latest, latest, True
 
-    def column(self, name: str) -> np.ndarray:
-        return self.rows[:, self.names.index(name)]
-
     def has_slumped(self, steps: int) -> bool:
         """Whether the latest steps earned less than such stretches mostly did before them."""
         rewards = self.rows[-RECENT:, -2]
@@ -52,27 +49,27 @@ class Memory:
         *earlier, latest = rewards[len(rewards) % steps :].reshape(-1, steps).mean(1)
         return bool(latest < np.quantile(earlier, SLUMP))
 
-    def after(self, log: OperatorLog, order: Past) -> OperatorLog:
-        """One log, of that one's rows unless the plant has changed, and then these."""
-        old, limits = log.rows, log.rows.limits or {}
-        kept, starts = slice(0 if self.changed else None), self.rows[:, -1] == 0
+    def after(self, log: OperatorLog, order: Past, latest: int | None = None) -> OperatorLog:
+        """That log's rows unless the plant has changed, and then these. Or only the `latest`."""
+        old, limits, new = log.rows, log.rows.limits or {}, self.rows[-(latest or 0) :]
+        kept, starts = slice(0 if self.changed or latest else None), new[:, -1] == 0
         starts[:1] = True
 
         def join(theirs: Any, ours: np.ndarray) -> np.ndarray:
             return np.concatenate([np.broadcast_to(theirs, len(old))[kept], ours])
 
         def columns(theirs: dict[str, np.ndarray], names: Any) -> dict[str, np.ndarray]:
-            return {name: join(theirs[name], self.column(name)) for name in names}
+            return {name: join(theirs[name], new[:, self.names.index(name)]) for name in names}
 
         rows = replace(
             old,
             observations=columns(old.observations, order.readings),
             actions=columns(old.actions, order.levers),
             limits={name: limits[name] for name in order.levers},
-            rewards=join(old.rewards, self.rows[:, -2]),
+            rewards=join(old.rewards, new[:, -2]),
             starts=join(old.starts, starts),
-            terminated=join(old.terminated, np.zeros(self.kept, bool)),
-            wanted=join(old.wanted, np.ones(self.kept, bool)),
+            terminated=join(old.terminated, np.zeros(len(new), bool)),
+            wanted=join(old.wanted, np.ones(len(new), bool)),
             task=replace(log.task, further=columns(log.task.further, log.task.further)),
             locate=lambda row: f"{old.source} and the machine's steps, row {row + 1:,}",
             time=None,

@@ -108,17 +108,30 @@ class Judges:
         order = torch.cat(rows).argsort()
         return [torch.cat(own, 1)[:, order] for own in zip(*parts, strict=True)]
 
-    def gain(self, trial: Trial, over: Trial, and_level: bool = True) -> tuple[float, float]:
-        """The mean, and the half width of an interval that may serve for its reward too."""
-        gains = (trial.rewards - over.rewards).double()
-        by_world, as_fitted = gains.mean(1), self.worlds.size == 0
-        doubt = (by_world.view(MEMBERS, -1) - by_world[as_fitted, None])[:, 1:].square().mean()
+    def gain(self, trial: Trial, over: Trial) -> tuple[float, float]:
+        """The mean, and the half width of an interval that serves for its reward too."""
+        gain, doubt = self._in_the_models(trial, over)
         chance = max(
-            _chance(gains[0], trial.elsewhere - over.elsewhere),
-            _chance(trial.rewards[0], trial.elsewhere) * and_level,
+            _chance(trial.rewards[0].double() - over.rewards[0], trial.elsewhere - over.elsewhere),
+            _chance(trial.rewards[0], trial.elsewhere),
         )
-        model = DEVIATIONS * float(by_world[as_fitted].var() + doubt) ** 0.5
-        return float(by_world[as_fitted].mean()), math.hypot(model, chance)
+        return gain, math.hypot(doubt, chance)
+
+    def lead(self, trial: Trial, over: Trial) -> tuple[float, float]:
+        """The lesser gain, of that on the unseen rows and that on all, and how much less it may be.
+
+        Where only the interval's low end matters, this is the sharper test.
+        """
+        gain, doubt = self._in_the_models(trial, over)
+        elsewhere = trial.elsewhere - over.elsewhere
+        return min(gain, float(elsewhere.mean())), math.hypot(doubt, _reach_of_mean(elsewhere))
+
+    def _in_the_models(self, trial: Trial, over: Trial) -> tuple[float, float]:
+        """The mean gain on the unseen rows, and how far the log leaves it open."""
+        by_world, as_fitted = (trial.rewards - over.rewards).double().mean(1), self.worlds.size == 0
+        drawn = (by_world.view(MEMBERS, -1) - by_world[as_fitted, None])[:, 1:].square().mean()
+        doubt = DEVIATIONS * float(by_world[as_fitted].var() + drawn) ** 0.5
+        return float(by_world[as_fitted].mean()), doubt
 
     def time_past_limits(self, trial: Trial) -> float:
         low, high = self.tape.limits

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import Future
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -15,6 +16,7 @@ from lit_rl.plant.model import Plant
 from lit_rl.plant.tape import Tape
 from lit_rl.plant.watch import Watch
 from lit_rl.workflows.learning.lesson import Lesson
+from lit_rl.workflows.learning.schedule import Schedule
 from lit_rl.workflows.learning.worker import Worker
 from tests.driving import fit, refusal, rows, saved
 from tests.machines.test_operate import LIVE, SAFE, Wired
@@ -115,32 +117,55 @@ def test_what_was_really_applied_is_learned_from_and_bad_readings_are_not(clone,
     assert np.flatnonzero(given[1]["rows"][:, -1] == 0).tolist() == [0, 10, 11]
 
 
-def test_a_change_of_the_plant_drops_the_old_rows_and_starts_the_probing(
-    clone, table, lessons, monkeypatch
+@pytest.mark.parametrize(("confirmed", "kept"), [("temp", 540), (None, 660)])
+def test_a_suspected_change_starts_the_probing_and_only_a_confirmed_one_drops_the_old_rows(
+    clone, table, lessons, monkeypatch, confirmed, kept
 ):
-    class Alarm:
-        past, steps = load_policy(clone).past, 100
-
-        def changed(self, readings, levers):
-            return "temp"
-
-    monkeypatch.setattr(memory.Memory, "has_slumped", lambda kept, _: kept.count >= 160)
+    alarm = SimpleNamespace(steps=100, missed=lambda _: "temp", altered=lambda _: confirmed)
+    monkeypatch.setattr(memory.Memory, "has_slumped", lambda own, _: own.count >= 160)
     spec, (planned, given) = write_spec(".", table, **FREE), lessons
-    planned += [Lesson("", watch=Alarm()), Lesson("")]
+    planned += [Lesson("", watch=alarm), Lesson("")]
     run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 700")
-    change, lesson = json.loads((run / "summary.json").read_text())["rounds"]
-    assert (change["event"], change["step"], lesson["step"]) == ("plant changed", 161, 661)
-    assert (given[1]["changed"], given[1]["count"]) == (True, 540)
+    rounds = json.loads((run / "summary.json").read_text())["rounds"]
+    assert [(own["event"], own["step"]) for own in rounds] == [
+        ("plant may have changed", 161),
+        *[("plant changed", 661)] * bool(confirmed),
+        ("same policy", 661),
+    ]
+    assert (given[1]["changed"], given[1]["count"]) == (bool(confirmed), kept)
 
 
-def test_the_watch_tells_a_weaker_lever_from_new_rows_of_the_same_plant():
-    tape = Tape(read_log(write_spec(".", play(sloppy(), range(8)))))
+@pytest.mark.parametrize(
+    ("is_behind", "probes", "is_promising", "gaps"),
+    [
+        (True, ["gas"], False, [500, 2000]),
+        (False, ["gas"], False, [1000, 2000]),
+        (False, [], True, [1000, 8000]),
+        (False, [], False, [3000, 24_000]),
+    ],
+)
+def test_rounds_come_sooner_while_waiting_costs_something(is_behind, probes, is_promising, gaps):
+    for count, gap in zip((1000, 8000), gaps, strict=True):
+        parts = {"memory": SimpleNamespace(count=count), "probing": SimpleNamespace(offsets=probes)}
+        schedule = SimpleNamespace(is_behind=is_behind, **parts)
+        assert Schedule._gap(schedule, Lesson("", is_promising=is_promising)) == gap
+
+
+def test_the_watch_tells_a_weaker_lever_from_a_disturbance_and_from_the_same_plant():
+    def tape_of(steps):
+        return Tape(read_log(write_spec(".", steps)))
+
+    tape = tape_of(play(sloppy(), range(8)))
     watch = Watch(Plant(tape, find_history(tape), members=1, seed=0))
-    for seed in range(20, 25):
-        steps = play(sloppy(seed), [seed])[-watch.steps :]
-        readings, gas = (np.float32(steps[x].to_numpy()) for x in (["temp", "target"], ["gas"]))
-        assert watch.changed(readings, gas) is None
-        assert watch.changed(readings, 4 * gas - 150) == "temp"
+    for seed in range(20, 26, 2):
+        steps = play(sloppy(seed), [seed, seed + 1, seed + 100])
+        same, weaker, drifting = (
+            tape_of(steps.with_columns(gas=gas))
+            for gas in (pl.col("gas"), 4 * pl.col("gas") - 150, pl.col("gas") + 20)
+        )
+        assert (watch.missed(same), watch.altered(same)) == (None, None)
+        assert (watch.missed(weaker), watch.altered(weaker)) == ("temp", "temp")
+        assert (watch.missed(drifting), watch.altered(drifting)) == ("temp", None)
 
 
 def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap(
@@ -153,7 +178,7 @@ def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap
         kept, follows = memory.Memory(log), random.random(count) < 0.8
         for step in range(count):
             kept.add(Step({"temp": 1000 + step, "target": 0, "gas": 0}, -step, follows[step]))
-        steps = (kept.column("temp") - 1000).astype(int).tolist()
+        steps = (kept.rows[:, 0] - 1000).astype(int).tolist()
         assert len(steps) <= 16
         assert {*range(min(8, count)), *range(max(0, count - 6), count)} <= set(steps)
         joined = kept.after(log, log.past).select(slice(len(log), None))

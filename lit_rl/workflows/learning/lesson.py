@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from lightning import Trainer, seed_everything
 
-from lit_rl.agents.saved_state import policy_state
+from lit_rl.agents.saved_state import passed_a_gate, policy_state
 from lit_rl.callbacks.phases import Clone
 from lit_rl.callbacks.pretraining import UPDATES, Pretraining
 from lit_rl.callbacks.rehearse import Rehearse
@@ -14,24 +14,21 @@ from lit_rl.callbacks.stopping import Stop
 from lit_rl.logs import OperatorLog, read_log
 from lit_rl.machines.memory import Memory
 from lit_rl.machines.usual import Usual
+from lit_rl.plant.gate import Gate
 from lit_rl.plant.model import Controller
 from lit_rl.plant.watch import FEWEST_ROWS, Watch
 from lit_rl.policy.loading import policy_in
 from lit_rl.users_code import import_named
 from lit_rl.workflows.hardware import tune_process
 
-RATE = 1e-3  # on so few rows the usual one can throw a policy far back
 VENTURE = 0.25  # or a lever could never go further than the operator happened to take it
 QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
-
-
-def passed_a_gate(policy: dict[str, Any]) -> bool:
-    return policy["history"].get("rehearsal", {}).get("improved", False)
 
 
 class Lesson(NamedTuple):
     reason: str
     policy: dict[str, Any] | None = None  # as in a checkpoint, if it passed the gate
+    is_promising: bool = False
     unshown: tuple[str, ...] = ()  # the levers whose effect is still open
     watch: Watch | None = None
     ranges: dict[str, tuple[float, float]] | None = None  # of the readings, for the guard
@@ -59,30 +56,43 @@ class Teacher:
         if not len(log := memory.after(logged, policy.past)):
             return Lesson("No step had all its readings.", unshown=policy.past.levers)
         module, _, name = self.agent.rpartition(".")
-        agent, phase = getattr(import_named(module), name)(**self.settings), Rehearse()
-        phase.rival, phase.peak_rate, phase.venture = Controller.of(policy), RATE, VENTURE
+        agent = getattr(import_named(module), name)(**self.settings)
         # A good policy would itself beat the rows that it made while it was probed.
-        phase.least_lead = 0.5 * passed_a_gate(saved)
+        phase = _Challenge(
+            Gate(Controller.of(policy), 0.5 * passed_a_gate(saved["history"]), VENTURE)
+        )
         tune_process(agent, threads=1)
-        # The clone is only where the rehearsal starts.
-        phases = [Clone((UPDATES if self.updates is None else self.updates) // 4), phase]
-        course = _OnLog(log, self.spec, phases, self.updates)
-        phase.meet(agent, log)
-        if rehearses and phase.is_possible:
-            course.connect(agent)
-            quiet: dict[str, Any] = dict.fromkeys(QUIET, False)
-            callbacks: list[Any] = [course, Stop(steps=0)]
-            Trainer(accelerator="cpu", max_epochs=-1, callbacks=callbacks, **quiet).fit(agent)
-        judges, outcome = phase.judges, phase.outcome or {"improved": False, "reason": ""}
-        is_watched = not judges.obstacle and len(judges.tape) >= FEWEST_ROWS
+        if rehearses:
+            self._train(agent, log, phase)
+        else:
+            phase.meet(agent, log)
+        is_watched = not phase.obstacle and len(phase.judges.tape) >= FEWEST_ROWS
         return Lesson(
-            outcome["reason"],
-            policy_state(agent) if outcome["improved"] else None,
-            policy.past.levers if judges.obstacle else tuple(phase.tests),
-            Watch(judges.plant) if is_watched else None,
+            phase.ruling.reason,
+            policy_state(agent) if phase.ruling.passes else None,
+            phase.ruling.is_promising,
+            policy.past.levers if phase.obstacle else tuple(phase.tests),
+            Watch(phase.judges.plant) if is_watched else None,
             Usual(log).ranges,
             agent.updates,
         )
+
+    def _train(self, agent: Any, log: OperatorLog, phase: Rehearse) -> None:
+        # The clone is only where the rehearsal starts.
+        phases = [Clone((UPDATES if self.updates is None else self.updates) // 4), phase]
+        (course := _OnLog(log, self.spec, phases, self.updates)).connect(agent)
+        if phase.is_possible:
+            quiet: dict[str, Any] = dict.fromkeys(QUIET, False)
+            callbacks: list[Any] = [course, Stop(steps=0)]
+            Trainer(accelerator="cpu", max_epochs=-1, callbacks=callbacks, **quiet).fit(agent)
+
+
+class _Challenge(Rehearse):
+    peak_rate = 1e-3  # on so few rows the usual one can throw a policy far back
+
+    def __init__(self, gate: Gate) -> None:
+        super().__init__()
+        self.gate = gate
 
 
 class _OnLog(Pretraining):

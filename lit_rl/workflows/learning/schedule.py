@@ -3,20 +3,23 @@
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
 import numpy as np
 
+from lit_rl.agents.saved_state import passed_a_gate
 from lit_rl.errors import UserError
 from lit_rl.machines.controller import POLICY, Controller, describe
 from lit_rl.machines.endings import Endings
 from lit_rl.machines.memory import FIRST, Memory
 from lit_rl.machines.probing import Probing
 from lit_rl.machines.shift import Shift
+from lit_rl.plant.tape import Tape
 from lit_rl.plant.watch import BLOCK, BLOCKS, Watch
 from lit_rl.policy.loading import Policy, policy_in
-from lit_rl.workflows.learning.lesson import Lesson, Teacher, passed_a_gate
+from lit_rl.workflows.learning.lesson import Lesson, Teacher
 from lit_rl.workflows.learning.worker import Worker
 
 FIRST_LOOK = 20  # steps, by which a simulator has shown its pace
@@ -28,7 +31,7 @@ logger = logging.getLogger(__name__)
 class Schedule:
     """Rounds thin out as the steps add up, and start afresh when the plant changes."""
 
-    saved = ("steps", "due", "is_behind", "rounds", "updates")
+    saved = ("steps", "due", "is_behind", "in_doubt", "rounds", "updates")
 
     def __init__(
         self,
@@ -44,7 +47,8 @@ class Schedule:
         self.steps, self.updates, self.due = 0, 0, SHORTEST
         self.rounds: list[dict[str, Any]] = []
         # No policy has passed the gate on the plant as it is now.
-        self.is_behind = not passed_a_gate(policy)
+        self.is_behind = not passed_a_gate(policy["history"])
+        self.in_doubt = False  # whether the plant has changed
         self.watch: Watch | None = None
         self._round: Future | None = None
         self._successor: tuple[Policy, dict[str, Any], int] | None = None
@@ -62,6 +66,7 @@ class Schedule:
             self._start(rehearses=False)
         elif not self._round and controller.steps.total() > FIRST_LOOK:
             if self.memory.count >= self.due:
+                self._settle_doubt()
                 self._start(rehearses=True)
             elif not self.memory.count % BLOCK:
                 self._look_for_a_change()
@@ -97,14 +102,21 @@ class Schedule:
         if lesson.policy:
             policy = policy_in(lesson.policy, self.teacher.source, self.teacher.allowed)
             self._successor, self.is_behind = (policy, lesson.policy, 0), False
-        is_ahead = passed_a_gate(lesson.policy or self.policy)
-        levers = self.shift.spec.actions if self.is_behind and not failure else lesson.unshown
-        self.probing.choose(levers if (count := self.memory.count) < FIRST else (), is_ahead)
+        is_ahead = passed_a_gate((lesson.policy or self.policy)["history"])
+        is_open = (self.is_behind or self.in_doubt) and not failure
+        levers = self.shift.spec.actions if is_open else lesson.unshown
+        self.probing.choose(levers if self.memory.count < FIRST or self.in_doubt else (), is_ahead)
         if self._rehearses:
-            gap = min(count, LONGEST_PROBED) if self.probing.offsets else 3 * count
-            self.due = count + max(SHORTEST, gap)
+            self.due = self.memory.count + max(SHORTEST, self._gap(lesson))
         if self._rehearses or failure:
             self._note("new policy" if lesson.policy else "same policy", lesson.reason)
+
+    def _gap(self, lesson: Lesson) -> int:
+        """Steps until the next round: fewer while waiting costs something."""
+        count = self.memory.count
+        if self.probing.offsets:
+            return min(count // 2 if self.is_behind else count, LONGEST_PROBED)
+        return count if lesson.is_promising else 3 * count
 
     def _hand_over(self, controller: Controller) -> None:
         """The new policy first watches, until it has the whole of its past."""
@@ -121,18 +133,25 @@ class Schedule:
 
     def _look_for_a_change(self) -> None:
         memory, watch = self.memory, self.watch
-        if not watch or memory.kept < watch.steps or not memory.rows[-watch.steps :, -1].all():
-            return
-        readings, levers = (
-            np.stack([memory.column(name)[-watch.steps :] for name in names], 1)
-            for names in (watch.past.readings, watch.past.levers)
-        )
         # A better policy also takes the plant where the model errs, and that calls for nothing.
-        if (missed := watch.changed(readings, levers)) and memory.has_slumped(watch.steps):
-            memory.forget_all_but(BLOCK * BLOCKS // 4)
-            self.watch, self.is_behind, self.due = None, True, memory.count + SHORTEST
-            self.probing.choose(self.shift.spec.actions, passed_a_gate(self.policy))
-            self._note("plant changed", f"The model no longer predicts {missed}.")
+        if not watch or self.in_doubt or not memory.has_slumped(watch.steps):
+            return
+        if missed := self._on_the_latest(watch.steps, watch.missed):
+            self.in_doubt, self.due = True, memory.count + SHORTEST
+            self.probing.choose(self.shift.spec.actions, passed_a_gate(self.policy["history"]))
+            self._note("plant may have changed", f"The model no longer predicts {missed}.")
+
+    def _settle_doubt(self) -> None:
+        """Rows are dropped only if the probes show that they mislead."""
+        doubted, self.in_doubt = self.in_doubt, False
+        if doubted and self.watch and (name := self._on_the_latest(SHORTEST, self.watch.altered)):
+            self.memory.forget_all_but(SHORTEST + BLOCK * BLOCKS // 4)
+            self.is_behind = True
+            self._note("plant changed", f"{name} does not answer as it did.")
+
+    def _on_the_latest(self, steps: int, test: Callable[[Tape], str | None]) -> str | None:
+        log = self.memory.after(self.shift.log, self.shift.policy.past, steps)
+        return test(Tape(log)) if len(log) else None
 
     def _note(self, event: str, reason: str) -> None:
         probes = list(self.probing.offsets)
