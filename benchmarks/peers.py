@@ -1,11 +1,13 @@
 """The peers' side of `training.py`. Each is imported only by the process that times it."""
 
+from importlib import import_module
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from tasks import random_log
 
+SB3, SBX = "stable_baselines3", "sbx"  # the second has the first's interface, and runs on JAX
 WARM_UP = 200  # steps before the first update
 EPSILON = 0.01
 REPLAY = 100_000
@@ -25,24 +27,31 @@ def _time_sb3(model: Any, work: Any) -> float:
     return clock.each
 
 
-def make_sb3_dqn(env_id: str, envs: int, device: str = "cpu", **settings: Any) -> Any:
-    from stable_baselines3 import DQN
+def _policy_settings(library: str, hidden: list[int]) -> dict:
+    return {"net_arch": hidden} | (FUSED if library == SB3 else {})
+
+
+def make_sb3_dqn(env_id: str, envs: int, library: str = SB3, **settings: Any) -> Any:
     from stable_baselines3.common.env_util import make_atari_env, make_vec_env
     from stable_baselines3.common.vec_env import VecFrameStack
 
+    kind, settings = import_module(library).DQN, {"device": "cpu"} | settings
     if not env_id.startswith("ALE/"):
-        return DQN("MlpPolicy", make_vec_env(env_id, envs), device=device, **settings)
+        return kind("MlpPolicy", make_vec_env(env_id, envs), **settings)
     plain = {"frameskip": 1, "repeat_action_probability": 0.0}
     env = VecFrameStack(make_atari_env(f"ale_py:{env_id}", envs, env_kwargs=plain), 4)
-    return DQN("CnnPolicy", env, device=device, **settings)
+    return kind("CnnPolicy", env, **settings)
 
 
-def sb3_dqn(work: Any, threads: int = 1) -> float:
+def sb3_dqn(work: Any, threads: int = 1, library: str = SB3) -> float:
     _use_threads(threads)
+    # SB3's Nature CNN has its 512 units already.
+    hidden = [] if work.env.startswith("ALE/") and library == SB3 else work.hidden
     model = make_sb3_dqn(
         work.env,
         work.steps_per_update,
-        work.device,
+        library,
+        device=work.device if library == SB3 else "cpu",
         train_freq=1,
         batch_size=work.batch,
         buffer_size=REPLAY,
@@ -50,30 +59,25 @@ def sb3_dqn(work: Any, threads: int = 1) -> float:
         target_update_interval=TARGET_SYNC,
         exploration_initial_eps=EPSILON,
         exploration_final_eps=EPSILON,
-        # The Nature CNN has its 512 units already.
-        policy_kwargs=FUSED | ({} if work.env.startswith("ALE/") else {"net_arch": work.hidden}),
+        policy_kwargs=_policy_settings(library, hidden),
     )
     return _time_sb3(model, work)
 
 
-def make_sb3_td3(env_id: str, hidden: list[int], device: str = "cpu", **settings: Any) -> Any:
-    from stable_baselines3 import TD3
+def make_sb3_td3(env_id: str, hidden: list[int], library: str = SB3, **settings: Any) -> Any:
     from stable_baselines3.common.noise import NormalActionNoise
 
     env = gym.make(env_id)
     noise = NormalActionNoise(*np.full((2, *env.action_space.shape), [[0], [0.1]]))
-    network = FUSED | {"net_arch": hidden}
-    return TD3(
-        "MlpPolicy", env, action_noise=noise, policy_kwargs=network, device=device, **settings
-    )
+    settings = {"device": "cpu", "policy_kwargs": _policy_settings(library, hidden)} | settings
+    return import_module(library).TD3("MlpPolicy", env, action_noise=noise, **settings)
 
 
-def sb3_td3(work: Any) -> float:
+def sb3_td3(work: Any, library: str = SB3) -> float:
     _use_threads(1)
-    model = make_sb3_td3(
-        work.env, work.hidden, work.device, batch_size=work.batch, learning_starts=WARM_UP
-    )
-    return _time_sb3(model, work)
+    settings = {"batch_size": work.batch, "learning_starts": WARM_UP}
+    settings |= {"device": work.device if library == SB3 else "cpu"}
+    return _time_sb3(make_sb3_td3(work.env, work.hidden, library, **settings), work)
 
 
 def _time_torchrl(work: Any, env: Any, policy: Any, update: Any) -> float:

@@ -35,3 +35,25 @@ def random_log(actions: int, rows: int = 30_000) -> dict[str, np.ndarray]:
         "terminals": np.zeros(rows),
         "timeouts": (np.arange(rows) % 200 == 199).astype(float),
     }
+
+
+class Reversal(gym.Wrapper):
+    """CartPole, until after so many steps a lamp comes on and each push goes the other way."""
+
+    def __init__(self, after: int) -> None:
+        super().__init__(gym.make("CartPole-v1"))
+        self.left = after
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (5,))
+
+    def reset(self, **options):
+        obs, info = self.env.reset(**options)
+        self.lit = self.left <= 0
+        return np.float32([*obs, self.lit]), info
+
+    def step(self, action):
+        self.left -= 1
+        obs, *rest = self.env.step(int(action) ^ self.lit)
+        return np.float32([*obs, self.lit]), *rest
+
+
+gym.register("Reversal-v0", Reversal, max_episode_steps=500, kwargs={"after": 5000})

@@ -73,6 +73,7 @@ def vector_cases(work: Work) -> dict:
     return {
         "SB3 DQN": partial(peers.sb3_dqn, work),
         "SB3 DQN, two threads": partial(peers.sb3_dqn, work, threads=2),
+        "SBX DQN": partial(peers.sb3_dqn, work, library=peers.SBX),
         "TorchRL DQN": partial(peers.torchrl_dqn, work),
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
@@ -85,6 +86,7 @@ def atari_cases(game: str) -> dict:
     work = Work(f"ALE/{game}-v5", [512], 32, 4, seconds=5)
     return {
         "SB3 DQN": partial(peers.sb3_dqn, work, threads=2),
+        "SBX DQN": partial(peers.sb3_dqn, work, library=peers.SBX),
         "TorchRL DQN": partial(peers.torchrl_dqn, work, threads=2),
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
@@ -95,6 +97,9 @@ def online_cases(env: str) -> dict:
     work = Work(env, [64, 64], 128)
     return {
         "SB3 TD3": partial(peers.sb3_td3, work),
+        "SBX TD3": partial(peers.sb3_td3, work, peers.SBX),
+        "TD3": partial(online, work, "--model TD3 --model.layer_norm false"),
+        "TD3, compiled": partial(online, work, f"--model TD3 --model.layer_norm false {COMPILED}"),
         "TorchRL TD3": partial(peers.torchrl_td3, work),
         "NAF": partial(online, work, "--model NAF"),
         "NAF, compiled": partial(online, work, f"--model NAF {COMPILED}"),

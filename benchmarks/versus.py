@@ -18,7 +18,7 @@ import sampling
 import training
 
 GROUPS = training.GROUPS | sampling.GROUPS | commands.GROUPS
-PEERS = ("SB3", "TorchRL", "d3rlpy")
+PEERS = ("SB3", "SBX", "TorchRL", "d3rlpy")
 
 
 def measure(group: str, case: str, folder: str, python: str = sys.executable) -> float:

@@ -7,9 +7,11 @@ start even when it has the code.
 import hashlib
 import logging
 import os
+import pickle
 import platform
 import warnings
 from collections.abc import Sequence
+from concurrent.futures import Future
 from pathlib import Path
 
 import torch
@@ -20,28 +22,50 @@ from lit_rl.accelerate import adam, kernels
 from lit_rl.accelerate.traced import Function, record
 from lit_rl.errors import UserError
 from lit_rl.files import replacing
+from lit_rl.worker import Worker
 
 DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
 logger = logging.getLogger(__name__)
 
 
-def compiled(function: Function, examples: Sequence[Tensor]) -> Function:
-    """The function's `record`, as machine code."""
-    # The compiler lays out convolutions itself, and mistakes the layout of `kernels.convolve`.
-    tuned = torch.backends.mkldnn.enabled and all(example.ndim <= 2 for example in examples)
-    with torch.backends.mkldnn.flags(enabled=tuned, allow_tf32=None):
-        graph, held = record(function, examples, DECOMPOSITIONS)
-    for node in graph.graph.nodes:
-        node.meta.clear()
-    inputs = [*examples, *held]
-    path = _cache_path(graph, inputs)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            _build(graph, inputs, path)
-    # torch's own wrapper of this loader costs as much for each call as the update itself.
-    loaded = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
-    return lambda *arguments: loaded.run([part.contiguous() for part in arguments] + held)
+class Compiler:
+    """It builds in a second process, so that training can go on meanwhile."""
+
+    def __init__(self) -> None:
+        self.worker = Worker()
+        self.builds: dict[Path, Future] = {}
+
+    def prepare(self, function: Function, examples: Sequence[Tensor]) -> tuple[Path, list[Tensor]]:
+        """Begin on the function's `record`. Gives where its code will be, and what that holds."""
+        # The compiler lays out convolutions itself, and mistakes the layout of `kernels.convolve`.
+        tuned = torch.backends.mkldnn.enabled and all(example.ndim <= 2 for example in examples)
+        with torch.backends.mkldnn.flags(enabled=tuned, allow_tf32=None):
+            graph, held = record(function, examples, DECOMPOSITIONS)
+        for node in graph.graph.nodes:
+            node.meta.clear()
+        inputs = [*examples, *held]
+        path = _cache_path(graph, inputs)
+        if not (path.exists() or path in self.builds):
+            # Copied now, since training changes the weights while the job waits its turn.
+            job = pickle.dumps((graph, inputs))
+            self.builds[path] = self.worker.start(_build, job, path, torch.get_num_threads())
+        return path, held
+
+    def compiled(self, function: Function, examples: Sequence[Tensor]) -> Function:
+        path, held = self.prepare(function, examples)
+        if build := self.builds.pop(path, None):
+            if not build.done():
+                logger.warning("\nCompiling, once for this machine and network.")
+            build.result()
+        if all(own.done() for own in self.builds.values()):
+            self.stop()
+        # torch's own wrapper of this loader costs as much for each call as the update itself.
+        loaded = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
+        return lambda *arguments: loaded.run([part.contiguous() for part in arguments] + held)
+
+    def stop(self) -> None:
+        self.worker.stop()
+        self.builds.clear()
 
 
 def _cache_path(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
@@ -53,19 +77,20 @@ def _cache_path(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
     return cache / "lit_rl" / f"{digest.hexdigest()[:32]}.pt2"
 
 
-def _build(graph: fx.GraphModule, inputs: list[Tensor], path: Path) -> None:
+def _build(job: bytes, path: Path, threads: int) -> None:
     from torch._inductor import aoti_compile_and_package
 
-    logger.warning("Compiling, once for this machine and network. It takes up to a minute.")
-    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # it misses CUDA
-    with (
-        warnings.catch_warnings(action="ignore"),
-        torch.no_grad(),
-        replacing(path, locked=True) as partial,
-    ):
+    logging.disable()  # torch's notes would land among the run's own
+    torch.set_num_threads(threads)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings(action="ignore"), FileLock(path.with_suffix(".lock")):
+        if path.exists():
+            return
+        graph, inputs = pickle.loads(job)
         try:
-            program = torch.export.export(graph, tuple(inputs))
-            aoti_compile_and_package(program, package_path=str(partial))
+            with torch.no_grad(), replacing(path, locked=True) as partial:
+                program = torch.export.export(graph, tuple(inputs))
+                aoti_compile_and_package(program, package_path=str(partial))
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(f"model.compile needs a C++ compiler, and failed: {cause}") from error

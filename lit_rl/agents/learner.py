@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.accelerate.accelerator import Accelerator
+from lit_rl.accelerate.accelerator import LONG_RUN, Accelerator
 from lit_rl.agents.losses import LossOutput, Objective
 from lit_rl.agents.optimizers import check_schedulers, is_plain, weights_of
+from lit_rl.agents.reporter import LOG_EVERY
 from lit_rl.agents.stage import Stage
 from lit_rl.experience.exploration import linear
+from lit_rl.experience.stream import Burst
 from lit_rl.policy.acting import acting, finite
 from lit_rl.replay.batch import Batch
 
@@ -31,6 +33,13 @@ class Task(NamedTuple):
     optimizers: list[Any]
 
 
+def _gains_by_compiling(agent: OffPolicyAgent) -> bool:
+    """Large kernels gain little, and a machine's action must not wait for a compiler."""
+    is_small = torch.get_num_threads() == 1
+    sees = agent.interface.is_image or agent.interface.images
+    return is_small and not sees and (not agent.envs or agent.envs.restorable)
+
+
 class Learner:
     """Goes round Lightning's wrappers when it can: they cost a tenth of a small update."""
 
@@ -43,12 +52,27 @@ class Learner:
         self.shared = trainer.world_size > 1
         self.progress = trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress
         obstacle = None if self.plain else NOT_PLAIN
+        compile = agent.hparams.compile
+        if compile is None and not _gains_by_compiling(agent):
+            compile = False
         self.accelerator = Accelerator(
-            agent, self.optimizers, agent.hparams.compile, obstacle, trusted=(__name__,)
+            agent, self.optimizers, compile, obstacle, (__name__,), agent.compiler
         )
         self.objectives = agent.objectives()
         self.stage: Stage | None = None
         self.tasks: list[Task] = []
+
+    def begin(self, burst: Burst) -> None:
+        """It goes by counts at which a burst always ends, so that a resumed run does the same."""
+        agent, accelerator = self.agent, self.accelerator
+        if offline := agent.stage.offline:
+            done, planned = agent.updates - offline.start, len(offline)
+            # Unlike steps, a phase cannot be extended, so one that ends soon after is left alone.
+            accelerator.expect(done * (planned >= 2 * LONG_RUN), planned)
+        else:
+            steps, each = agent.steps // LOG_EVERY * LOG_EVERY, agent.hparams.updates_per_step
+            accelerator.expect(steps * each, burst.last_step * each)
+        accelerator.look_again()  # callbacks may have changed anything
 
     def _plan(self, stage: Stage) -> None:
         self.stage, self.tasks, agent = stage, [], self.agent

@@ -8,6 +8,7 @@ import torch
 from lightning import LightningModule
 from torch import Tensor
 
+from lit_rl.accelerate.compiled import Compiler
 from lit_rl.agents import calibration, saved_state
 from lit_rl.agents.learner import Learner
 from lit_rl.agents.losses import LossOutput, Objective
@@ -45,7 +46,7 @@ class OffPolicyAgent(LightningModule):
         max_grad_norm: Longer gradients are cut to this length.
         optimizer: A class in `torch.optim`, or your own.
         optimizer_args: Its arguments other than the learning rate.
-        compile: On a CPU, run each update as one piece of machine code. Needs a C++ compiler.
+        compile: Run each update as machine code, from the start or never. Default: in a long run.
         sampler: What sets a transition's chance of being replayed: a name, or your own class.
         exploration: Your own class, in place of the agent's.
     """
@@ -68,7 +69,7 @@ class OffPolicyAgent(LightningModule):
         max_grad_norm: float | None = None,
         optimizer: Plugin = "Adam",
         optimizer_args: dict[str, Any] | None = None,
-        compile: bool = False,
+        compile: bool | None = None,
         reward_scale: float | None = None,
         sampler: Plugin = "uniform",
         exploration: Plugin | None = None,
@@ -79,6 +80,7 @@ class OffPolicyAgent(LightningModule):
         self.automatic_optimization = False  # one training step holds several updates
         self.env = env if isinstance(env, EnvConfig) else EnvConfig(env)  # type: ignore[arg-type]
         self.envs: Any = None
+        self.compiler = Compiler()
         self.stage, self.updates, self.history = Stage(), 0, dict[str, Any]()
         self.connected = self.calibrated = self.uncalibrated_parts = self.pretrained = False
         self.statistics, self.reporter = EpisodeStatistics(), Reporter(self)
@@ -139,6 +141,7 @@ class OffPolicyAgent(LightningModule):
         self.storage, self.sampler = self.stream.storage, self.stream.sampler
 
     def disconnect(self) -> None:
+        self.compiler.stop()
         if self.envs:
             self.envs.close()
 
@@ -177,12 +180,15 @@ class OffPolicyAgent(LightningModule):
         self.storage.frames.serve(self.device)
         self.reporter.start()
 
+    def on_train_end(self) -> None:
+        self.compiler.stop()
+
     def teardown(self, stage: str) -> None:
         self.storage.frames.serve(self.device)  # Lightning has moved the networks back
 
     def training_step(self, burst: Burst) -> None:
         burst.end_by((self.steps // LOG_EVERY + 1) * LOG_EVERY)
-        self.learner.accelerator.look_again()  # callbacks may have changed anything
+        self.learner.begin(burst)
         for batch in burst:
             if not self.calibrated or self.uncalibrated_parts:
                 calibration.calibrate(self, self.stream.replay.spread(calibration.ROWS))

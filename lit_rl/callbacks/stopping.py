@@ -72,6 +72,7 @@ class Stop(BurstCallback):
             burst.end_by(agent.steps)
         elif self.steps is not None:
             burst.end_by(self.steps)
+            burst.last_step = self.steps
             unscored = agent.envs and agent.envs.window and not agent.statistics.count
             if unscored and self.steps >= LEAST_WINDOW * agent.stream.stride:
                 burst.score_at = self.steps

@@ -56,6 +56,7 @@ class Burst:
 
     def __init__(self, stream: ExperienceStream) -> None:
         self.limit = math.inf
+        self.last_step = math.inf  # of the run, as far as that is known
         self.batches = stream.run(self)
         self.episodes: list[Episode] = []
         self.evaluation: float | None = None  # the mean return, if one was made after it

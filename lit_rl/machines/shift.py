@@ -12,6 +12,7 @@ from typing import Any
 from tqdm.contrib.logging import logging_redirect_tqdm
 
 from lit_rl.bars import make_bar
+from lit_rl.endings import Endings, Stopped
 from lit_rl.envs.failures import explain
 from lit_rl.errors import UserError
 from lit_rl.logs import read_log
@@ -19,7 +20,6 @@ from lit_rl.logs.spec.spec import Spec, read_spec
 from lit_rl.logs.tables.table import name_key
 from lit_rl.machines.connection import Connection, connect
 from lit_rl.machines.controller import Controller, describe
-from lit_rl.machines.endings import Endings, Stopped
 from lit_rl.machines.guard import Fault, Guard
 from lit_rl.machines.record import Record
 from lit_rl.machines.window import Window

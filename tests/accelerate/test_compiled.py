@@ -1,13 +1,18 @@
 """`model.compile` changes the speed, and nothing else."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 from lit_rl import DQN, NAF
+from lit_rl.accelerate import accelerator
+from lit_rl.accelerate.compiled import Compiler
+from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
-from tests.driving import MACHINE, curves, finish, fit, moved, saved, start, train
+from tests.callbacks.test_saving import assert_same_run
+from tests.driving import MACHINE, AllTraced, curves, finish, fit, moved, saved, start, train
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
@@ -78,3 +83,51 @@ def test_code_that_cannot_be_traced_is_refused_with_the_cause():
 def test_what_cannot_be_compiled_is_refused(model, trainer, cause):
     with pytest.raises(UserError, match=cause):
         train(DQN("CartPole-v1", compile=True, **model), 10, **trainer)
+
+
+class Ways(BurstCallback):
+    """Notes the steps at which code was first being built, and first used."""
+
+    def __init__(self):
+        self.first = {}
+
+    def after_burst(self, agent, burst):
+        for name in ("prepares", "compiles"):
+            if getattr(agent.learner.accelerator, name):
+                self.first.setdefault(name, agent.steps // 1000)
+
+
+LONG = "--model DQN --env.id CartPole-v1 --model.hidden [8] --model.updates_per_step 0.25"
+
+
+@needs_compiler
+def test_a_long_run_compiles_by_itself_and_resumes_exactly(monkeypatch, tmp_path):
+    monkeypatch.setattr(accelerator, "LONG_RUN", 500)
+    fit(f"{LONG} --stop.steps 2000 --folder halves")
+    assert not list(tmp_path.glob("lit_rl/*.pt2"))
+    whole = train(DQN("CartPole-v1", hidden=[8], updates_per_step=0.25), 2400, ways := Ways())
+    assert ways.first == {"prepares": 1, "compiles": 2}
+    assert whole.learner.accelerator.patience == accelerator.PATIENCE
+    assert len(list(tmp_path.glob("lit_rl/*.pt2"))) == 2  # an update, and an action
+    runs = [fit(f"{LONG} --stop.steps 2400 {own}") for own in ("--model.compile false", "")]
+    assert_alike(runs)
+    assert moved(*(saved(run)["state_dict"] for run in runs))
+    for steps in (2200, 2400):
+        fit(f"--ckpt_path halves --stop.steps {steps}")
+    assert_same_run(runs[1], Path("halves"))
+
+
+def test_a_long_run_without_a_compiler_goes_on_as_it_was(monkeypatch):
+    monkeypatch.setattr(accelerator, "LONG_RUN", 250)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    runs = [fit(f"{LONG} --stop.steps 1200 {own}") for own in ("--model.compile false", "")]
+    assert not moved(*(saved(run)["state_dict"] for run in runs))
+
+
+def test_an_agent_of_the_users_own_is_never_compiled_unasked(monkeypatch):
+    class Mine(DQN):
+        pass
+
+    monkeypatch.setattr(accelerator, "LONG_RUN", 250)
+    monkeypatch.setattr(Compiler, "prepare", lambda *_: pytest.fail("compiled"))
+    train(Mine("CartPole-v1", updates_per_step=0.25), 1200, AllTraced())

@@ -15,9 +15,9 @@ from lit_rl.plant.history import find_history
 from lit_rl.plant.model import Plant
 from lit_rl.plant.tape import Tape
 from lit_rl.plant.watch import Watch
+from lit_rl.worker import Worker
 from lit_rl.workflows.learning.lesson import Lesson
 from lit_rl.workflows.learning.schedule import Schedule
-from lit_rl.workflows.learning.worker import Worker
 from tests.driving import fit, refusal, rows, saved
 from tests.machines.test_operate import LIVE, SAFE, Wired
 from tests.oven import play, sloppy, write_spec

@@ -9,8 +9,8 @@ import polars as pl
 import pytest
 
 from lit_rl import read_log
+from lit_rl.endings import ENDINGS
 from lit_rl.errors import UserError
-from lit_rl.machines.endings import ENDINGS
 from lit_rl.machines.guard import CALM
 from lit_rl.workflows.operate import operate
 from tests.driving import refusal, start

@@ -19,7 +19,7 @@ from lit_rl.plant.model import Controller
 from lit_rl.plant.watch import FEWEST_ROWS, Watch
 from lit_rl.policy.loading import policy_in
 from lit_rl.users_code import import_named
-from lit_rl.workflows.hardware import tune_process
+from lit_rl.workflows.hardware import quieten_lightning, tune_process
 
 VENTURE = 0.25  # or a lever could never go further than the operator happened to take it
 QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
@@ -50,6 +50,7 @@ class Teacher:
         self, saved: dict[str, Any], steps: dict[str, Any], seed: int, rehearses: bool
     ) -> Lesson:
         """Unless it `rehearses`, it only finds what the data shows."""
+        quieten_lightning()
         seed_everything(seed, verbose=False)
         policy, logged = policy_in(saved, self.source, self.allowed), read_log(self.spec)
         (memory := Memory(logged)).load_state_dict(steps)

@@ -14,12 +14,12 @@ from torch.utils.tensorboard import SummaryWriter
 from lit_rl.agents.continuous import ContinuousAgent
 from lit_rl.callbacks.records import Records
 from lit_rl.checkpoint import POLICY_KEYS, find_checkpoint, read_checkpoint, write_checkpoint
+from lit_rl.endings import Endings
 from lit_rl.envs.config import WINDOW
 from lit_rl.errors import UserError, require
 from lit_rl.experience.collector import Episode
 from lit_rl.experience.statistics import EpisodeStatistics
 from lit_rl.machines.controller import Controller
-from lit_rl.machines.endings import Endings
 from lit_rl.machines.shift import Operated, Shift
 from lit_rl.policy.loading import policy_in
 from lit_rl.users_code import import_for_run, modules_named, remember

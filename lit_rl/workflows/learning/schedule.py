@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from lit_rl.agents.saved_state import passed_a_gate
+from lit_rl.endings import Endings
 from lit_rl.errors import UserError
 from lit_rl.machines.controller import POLICY, Controller, describe
-from lit_rl.machines.endings import Endings
 from lit_rl.machines.memory import FIRST, Memory
 from lit_rl.machines.probing import Probing
 from lit_rl.machines.shift import Shift
 from lit_rl.plant.tape import Tape
 from lit_rl.plant.watch import BLOCK, BLOCKS, Watch
 from lit_rl.policy.loading import Policy, policy_in
+from lit_rl.worker import Worker
 from lit_rl.workflows.learning.lesson import Lesson, Teacher
-from lit_rl.workflows.learning.worker import Worker
 
 FIRST_LOOK = 20  # steps, by which a simulator has shown its pace
 SHORTEST, LONGEST_PROBED = 500, 2000  # steps between two rounds

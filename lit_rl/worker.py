@@ -1,4 +1,4 @@
-"""The process that learns, so that the one at the levers never waits for it."""
+"""A second process of low priority, for work that the first should not wait for."""
 
 import os
 import signal
@@ -10,8 +10,7 @@ from typing import Any
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor
 
-from lit_rl.machines.endings import ENDINGS
-from lit_rl.workflows.hardware import quieten_lightning
+from lit_rl.endings import ENDINGS
 
 
 class Worker:
@@ -41,4 +40,3 @@ def _prepare(parent: int) -> None:
     for kind in ENDINGS:  # a terminal sends them to both, and the other then ends this one
         signal.signal(kind, signal.SIG_IGN)
     psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))
-    quieten_lightning()

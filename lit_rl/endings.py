@@ -1,4 +1,4 @@
-"""Signals, while a machine is being controlled."""
+"""The signals that end a run, and waits that they may break into."""
 
 import signal
 import threading
