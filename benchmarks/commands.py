@@ -145,7 +145,18 @@ def act(kind: str, side: str) -> float:
     obs = np.ones(3, np.float32) if kind == "vector" else np.ones((4, 84, 84), np.uint8)
     if side == "SB3":
         return time_calls(partial(sb3_model(kind).predict, obs, deterministic=True))
-    return time_calls(partial(load_policy(our_run(kind)), obs))
+    if side == "lit_rl":
+        return time_calls(partial(load_policy(our_run(kind)), obs))
+    import onnxruntime
+
+    on_run(f"export RUN --out {kind}.onnx --overwrite", kind)
+    session = onnxruntime.InferenceSession(f"{kind}.onnx")
+    return time_calls(partial(session.run, None, {"observation": obs[None]}))
+
+
+def load() -> float:
+    """In a new process, until the first answer."""
+    return python("-c", f"import lit_rl; lit_rl.load_policy({our_run('vector')!r})([1, 0, 0])")
 
 
 FIRST_STEP = "import stable_baselines3 as sb3; sb3.TD3('MlpPolicy', 'Pendulum-v1').learn(1)"
@@ -158,6 +169,11 @@ GROUPS = {
     "start": {
         "SB3": partial(python, "-c", FIRST_STEP),
         "fit, one step": partial(lit_rl, "fit --config naf_pendulum --stop.steps 1"),
+    },
+    "load": {
+        "SB3": partial(sb3_script, "model.predict(np.ones(3))"),
+        "import torch": partial(python, "-c", "import torch"),
+        "load_policy": load,
     },
     "inspect": {f"{rows:,} rows": partial(inspect, rows) for rows in (1000, 100_000, 1_000_000)},
     "report": {f"{runs} runs": partial(report, runs) for runs in (10, 100)},
@@ -177,7 +193,9 @@ for kind in CONFIGS:
         "SB3": partial(sb3_script, SB3_EXPORT, kind=kind),
         "lit_rl": partial(on_run, "export RUN --out policy.onnx --overwrite", kind),
     }
-    GROUPS[f"act-{kind}"] = {side: partial(act, kind, side) for side in ("SB3", "lit_rl")}
+    GROUPS[f"act-{kind}"] = {
+        side: partial(act, kind, side) for side in ("SB3", "lit_rl", "exported")
+    }
 for part in ("save", "resume"):
     for frames in (4000, 40_000):
         GROUPS[f"{part}-{frames}"] = {

@@ -11,7 +11,6 @@ from lit_rl.plant.model import Controller
 class Ruling(NamedTuple):
     passes: bool
     reason: str
-    is_promising: bool = False  # so that more rows may soon give a better policy
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Gate:
             compare, rival, name = judges.lead, self.in_force, "the policy in force"
         ours, theirs = judges.try_out(policy), judges.try_out(rival)
         if strays := judges.strays(ours, self.venture):
-            return Ruling(False, strays, True)
+            return Ruling(False, strays)
         gain, margin = compare(ours, theirs)
         over_operator, its_margin = compare(ours, judges.operator)
         figure = (
@@ -37,10 +36,9 @@ class Gate:
             f"{gain:+.3g} ± {margin:.2g} beside {name}"
         )
         if not (gain > margin or (gain > self.least_lead * margin and over_operator > its_margin)):
-            reason = f"In new models the gain is not clear: {figure}."
-            return Ruling(False, reason, gain > margin / 2)
+            return Ruling(False, f"In new models the gain is not clear: {figure}.")
         past, *allowed = map(judges.time_past_limits, (ours, theirs, judges.operator))
         if past > max(allowed) + LIMIT_TOLERANCE:
             reason = f"The rehearsed policy is past a limit for {past:.2%} of the time."
-            return Ruling(False, reason, True)
-        return Ruling(True, f"New models put the gain at {figure}.", True)
+            return Ruling(False, reason)
+        return Ruling(True, f"New models put the gain at {figure}.")

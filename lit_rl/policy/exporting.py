@@ -34,7 +34,9 @@ class _Deployed(torch.nn.Module):
             valid, obs = sound.flatten(1).all(1), obs.where(sound, self.usual)
         else:
             valid = torch.ones(obs.shape[0], dtype=torch.bool)
-        action = self.network(obs).reshape(-1, *interface.action_shape)
+        action = self.network(obs)
+        if action.shape[1:] != interface.action_shape:  # each node costs about a microsecond
+            action = action.reshape(-1, *interface.action_shape)
         return (action.round().long() if interface.whole_actions else action), valid
 
 

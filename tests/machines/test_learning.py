@@ -136,19 +136,17 @@ def test_a_suspected_change_starts_the_probing_and_only_a_confirmed_one_drops_th
 
 
 @pytest.mark.parametrize(
-    ("is_behind", "probes", "is_promising", "gaps"),
+    ("is_behind", "probes", "gaps"),
     [
-        (True, ["gas"], False, [500, 2000]),
-        (False, ["gas"], False, [1000, 2000]),
-        (False, [], True, [1000, 8000]),
-        (False, [], False, [3000, 24_000]),
+        (True, ["gas"], [500, 1000, 2000]),
+        (False, ["gas"], [600, 2000, 2000]),
+        (False, [], [600, 2000, 8000]),
     ],
 )
-def test_rounds_come_sooner_while_waiting_costs_something(is_behind, probes, is_promising, gaps):
-    for count, gap in zip((1000, 8000), gaps, strict=True):
+def test_rounds_come_sooner_while_waiting_costs_something(is_behind, probes, gaps):
+    for count, gap in zip((600, 2000, 8000), gaps, strict=True):
         parts = {"memory": SimpleNamespace(count=count), "probing": SimpleNamespace(offsets=probes)}
-        schedule = SimpleNamespace(is_behind=is_behind, **parts)
-        assert Schedule._gap(schedule, Lesson("", is_promising=is_promising)) == gap
+        assert Schedule._gap(SimpleNamespace(is_behind=is_behind, **parts)) == gap
 
 
 def test_the_watch_tells_a_weaker_lever_from_a_disturbance_and_from_the_same_plant():

@@ -28,7 +28,6 @@ QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_
 class Lesson(NamedTuple):
     reason: str
     policy: dict[str, Any] | None = None  # as in a checkpoint, if it passed the gate
-    is_promising: bool = False
     unshown: tuple[str, ...] = ()  # the levers whose effect is still open
     watch: Watch | None = None
     ranges: dict[str, tuple[float, float]] | None = None  # of the readings, for the guard
@@ -71,7 +70,6 @@ class Teacher:
         return Lesson(
             phase.ruling.reason,
             policy_state(agent) if phase.ruling.passes else None,
-            phase.ruling.is_promising,
             policy.past.levers if phase.obstacle else tuple(phase.tests),
             Watch(phase.judges.plant) if is_watched else None,
             Usual(log).ranges,

@@ -107,16 +107,14 @@ class Schedule:
         levers = self.shift.spec.actions if is_open else lesson.unshown
         self.probing.choose(levers if self.memory.count < FIRST or self.in_doubt else (), is_ahead)
         if self._rehearses:
-            self.due = self.memory.count + max(SHORTEST, self._gap(lesson))
+            self.due = self.memory.count + self._gap()
         if self._rehearses or failure:
             self._note("new policy" if lesson.policy else "same policy", lesson.reason)
 
-    def _gap(self, lesson: Lesson) -> int:
+    def _gap(self) -> int:
         """Steps until the next round: fewer while waiting costs something."""
-        count = self.memory.count
-        if self.probing.offsets:
-            return min(count // 2 if self.is_behind else count, LONGEST_PROBED)
-        return count if lesson.is_promising else 3 * count
+        gap = self.memory.count // 2 if self.is_behind else self.memory.count
+        return max(SHORTEST, min(gap, LONGEST_PROBED) if self.probing.offsets else gap)
 
     def _hand_over(self, controller: Controller) -> None:
         """The new policy first watches, until it has the whole of its past."""
