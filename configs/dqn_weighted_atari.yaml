@@ -30,6 +30,7 @@ model:
     predictor_hidden: 32
     predictor_pool: 4
     trunk_gradient: 0.0003
+    td_share: 0
     exponent: 0.3
     correction: 0.5
 stop:

@@ -22,8 +22,6 @@ model:
     target_sync: 400
     epsilon_end: 0.02
     epsilon_steps: 10000
-    exponent: 0.5
-    correction: 0.5
 evaluation:
   every: 2000
   episodes: 50

@@ -18,5 +18,8 @@ model:
     epsilon_start: 1.0
     epsilon_end: 0.1
     epsilon_steps: 1000000
+    td_share: 0
+    exponent: 1
+    correction: 0
 stop:
   steps: 16000000

@@ -60,6 +60,10 @@ def upgrade(content: dict[str, Any]) -> dict[str, Any]:
         callbacks = content.get("callbacks", {})
         if safeguard := callbacks.get("Pretraining", {}).pop("safeguard", None):
             callbacks["Safeguard"] = safeguard
+        saved_model = content.get("config", {}).get("model", {}).get("init_args", {})
+        for settings in (content.get("hyper_parameters", {}), saved_model):
+            if "predictor_pool" in settings:  # the earliest weighted runs had only the paper's rule
+                settings.setdefault("td_share", 0.0)
         if "state_dict" in content:
             kept = [safeguard["best"], *safeguard["weights"]] if safeguard else []
             units = _reward_units(content)

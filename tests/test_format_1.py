@@ -52,3 +52,4 @@ def test_a_saved_run_resumes(name, updates):
     log = "--pretrain.log moved.csv" * (name == "naf")
     state = saved(fit(f"--ckpt_path {FILES / name}.ckpt --stop.steps 110 {log}"))
     assert (state["steps"], state["training"]["updates"]) == (110, updates)
+    assert state["hyper_parameters"].get("td_share", 0) == 0

@@ -168,6 +168,8 @@ class DQN(GreedyPolicy, OffPolicyAgent):
     def _best(self, batch: Batch, ahead: Tensor) -> Tensor:
         """The target network's output for the best action in the next state."""
         outputs = self.target.outputs(ahead)
+        if not (self.hparams.double or self.q.atoms):
+            return outputs.amax(1)
         q = self.q(batch.next_obs) if self.hparams.double else self.target.values(outputs)
         return _chosen(outputs, q.argmax(1))
 

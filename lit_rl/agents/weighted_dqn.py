@@ -18,6 +18,8 @@ from lit_rl.replay.batch import Batch
 class WeightedDQN(DQN):
     """DQN that replays a transition in proportion to how badly its outcome was predicted.
 
+    The paper's own rule is `td_share=0, exponent=1, correction=0`.
+
     Args:
         sampler: What sets a transition's chance of being replayed.
         predict: The paper's next `state`, or the `change` over the transition's `n_step` steps,
@@ -27,6 +29,8 @@ class WeightedDQN(DQN):
         predictor_pool: Predict an image as means over squares of this many pixels a side.
         trunk_gradient: The share of the A-network's gradient that reaches the Q-network.
         td_share: Mix in the TD error: the weight is W^(1 − td_share) × |TD error|^td_share.
+        exponent: The chance is in proportion to this power of the weight.
+        correction: Importance correction, from 0 (none) to 1 (full).
     """
 
     errors = (*DQN.errors, "prediction_error")
@@ -39,10 +43,12 @@ class WeightedDQN(DQN):
         predictor_hidden: int = 64,
         predictor_pool: int = 1,
         trunk_gradient: float = 0.0,
-        td_share: float = 0.0,
+        td_share: float = 0.8,
+        exponent: float = 0.75,
+        correction: float = 0.4,
         **kwargs: Any,
     ) -> None:
-        super().__init__(*args, sampler=sampler, **kwargs)
+        super().__init__(*args, sampler=sampler, exponent=exponent, correction=correction, **kwargs)
         require_positive("model", predictor_hidden=predictor_hidden, predictor_pool=predictor_pool)
         require_fraction("model", trunk_gradient=trunk_gradient, td_share=td_share)
 

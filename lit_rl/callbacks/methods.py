@@ -3,13 +3,20 @@
 from lit_rl.agents.continuous import ContinuousAgent
 from lit_rl.agents.off_policy import OffPolicyAgent
 from lit_rl.agents.td3 import TD3
-from lit_rl.callbacks.phases import AnchoredQ, Clone, CloseClone, Improve, OfflineQ, Phase
+from lit_rl.callbacks.phases import (
+    AnchoredQ,
+    Clone,
+    CloseClone,
+    Improve,
+    OfflineQ,
+    Phase,
+    TetheredQ,
+)
 from lit_rl.callbacks.rehearse import Rehearse
 from lit_rl.logs import OperatorLog
 from lit_rl.policy.kinds import GreedyPolicy
 
 METHODS = ("none", "A", "B", "C", "D", "E", "F")
-TD3_ANCHOR = 10.0
 
 
 def default_method(log: OperatorLog, agent: OffPolicyAgent) -> str:
@@ -35,5 +42,5 @@ def _last_phase(agent: OffPolicyAgent, freeze_policy: bool) -> Phase:
     if isinstance(agent, GreedyPolicy):  # its policy cannot be improved apart from its values
         return AnchoredQ()
     if isinstance(agent, TD3):
-        return AnchoredQ(anchor=TD3_ANCHOR, fades=True, freeze_policy=freeze_policy)
+        return TetheredQ(freeze_policy=freeze_policy)
     return Improve(freeze_policy=freeze_policy)

@@ -15,6 +15,7 @@ from lit_rl.replay.batch import Batch
 FULL_VARIETY = 0.1  # of half an action's range
 CLOSE_RATE = 3e-3
 SHARPNESS = 3.0  # of the weights online, once noise shows what an action changes
+TETHER, HALF_LIFE = 60.0, 2.0  # a weight, and how many times `pretrain.settling_steps` halve it
 
 
 class Pupil(Protocol):
@@ -52,6 +53,8 @@ class Phase:
     needs_rewards = True
     goes_online = False  # as the last phase, its loss goes on, with the log and the safeguard
     on_policy = False  # and then learns from single, recent steps only
+    waits = False  # and holds the policy still for the first `pretrain.settling_steps`
+    patience = 1.0  # and takes so many times those steps to raise its noise
     share = 1.0  # of `pretrain.updates`
     traced = True  # its loss depends on nothing but the weights and the batch
     outcome: dict[str, Any] | None = None  # what it decided, to be kept with the policy
@@ -159,13 +162,13 @@ class Improve(Phase):
         if batch.weight is not None:
             advantage = advantage * batch.weight
         advantage = advantage / (advantage.std(correction=0) + 1e-8)
-        if batch.progress is None:
+        if batch.age is None:
             # An operator who always does the same shows nothing better, and the advantages are
             # then only V's own errors. The median overlooks where μ merely misses a sudden switch.
             variety = action_error.detach().median().sqrt()
             advantage = advantage * (variety / FULL_VARIETY).clamp(max=1).square()
         else:
-            advantage = advantage * (SHARPNESS * batch.progress)
+            advantage = advantage * (SHARPNESS * batch.age.clamp(max=1))
         # From 0 to 2. Exponential weights drop whole regions of states wherever V is a little off.
         clone = ((1 + advantage.tanh()) * action_error).mean()
         value = batch.mean(value_error * value_error)
@@ -177,22 +180,27 @@ class AnchoredQ(OfflineQ):
 
     goes_online = True
 
-    def __init__(
-        self,
-        updates: int | None = None,
-        anchor: float = 1.0,
-        fades: bool = False,
-        freeze_policy: bool = False,
-    ) -> None:
-        """If it `fades`, the anchor is gone once it has settled in online."""
-        super().__init__(updates, freeze_policy)
+    def __init__(self, updates: int | None = None, anchor: float = 1.0) -> None:
+        super().__init__(updates)
         require_not_negative("pretrain.phases", anchor=anchor)
-        self.anchor, self.fades = anchor, fades
+        self.anchor = anchor
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
         error = agent.action_error(agent.perceive(batch.obs), batch.action)
         clone = (error if batch.logged is None else error * batch.logged).mean()
-        left = 1 - batch.progress if self.fades and batch.progress is not None else 1
-        return agent.loss(batch) + LossOutput(
-            self.anchor * left * clone, None, {"loss/clone": clone}
-        )
+        return agent.loss(batch) + LossOutput(self.anchor * clone, None, {"loss/clone": clone})
+
+
+class TetheredQ(OfflineQ):
+    """Q-learning that also clones every row, so that μ leaves what has been tried only slowly.
+
+    A log without noise shows no slope in the action, so online μ waits for Q to find one.
+    """
+
+    goes_online = waits = True
+    patience = 5.0
+
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        clone = agent.action_error(agent.perceive(batch.obs), batch.action).mean()
+        tether = TETHER if batch.age is None else TETHER * (-batch.age / HALF_LIFE).exp2()
+        return agent.loss(batch) + LossOutput(tether * clone, None, {"loss/clone": clone})

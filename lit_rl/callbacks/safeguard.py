@@ -87,10 +87,12 @@ class Safeguard(BurstCallback):
         self._guide()
 
     def _holds_still(self) -> bool:
-        return self.past_operator and self.agent.steps < self.since + self.caution.settling_steps
+        waits = self.past_operator or self.phase.waits
+        return waits and self.agent.steps < self.since + self.caution.settling_steps
 
     def _noise(self) -> Ramp:
-        return Ramp(self.least_noise, self.most_noise, self.caution.settling_steps, self.since)
+        steps = round(self.phase.patience * self.caution.settling_steps)
+        return Ramp(self.least_noise, self.most_noise, steps, self.since)
 
     def _guide(self) -> None:
         """Until replay holds enough of this policy's own steps, they would be overfitted.

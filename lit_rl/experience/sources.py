@@ -67,8 +67,8 @@ class Mixture:
         logged = round(count * self.share(steps))
         sources = (self.log, logged), (self.replay, count - logged)
         parts = [source.draw(rows, steps) for source, rows in sources if rows]
-        progress = Ramp(0, 1, self.share.duration, self.share.since)(steps)
+        age = (steps - self.share.since) / self.share.duration
         return Batch.join(parts)._replace(
             logged=torch.from_numpy(np.arange(count) < logged),
-            progress=torch.from_numpy(np.array(progress, np.float32)),
+            age=torch.from_numpy(np.array(age, np.float32)),
         )

@@ -64,8 +64,8 @@ class Controller:
             self.in_charge, refused = FALLBACK, self._write(self.guard.fallback())
             if fault := fault or refused:
                 self.guard.stand_down()
-        self._account(before, reward, fault)
         self.done = Step(self.window.row(-2), reward, self._follows) if before else None
+        self._account(before, reward, fault)
         misleads = bool(self.guard.distrusted or (fault and fault.kind in MISLEADING))
         self._follows, self._misled = follows and not (misleads or self._misled), misleads
         self._open = time, wish, self.in_charge + (f" ({fault})" if fault else "")
@@ -116,8 +116,8 @@ class Controller:
         if not math.isnan(reward):
             self.rewards[before] += reward  # type: ignore[assignment]
             self.rewarded[before] += 1
-        if self._open:
-            (time, wish, in_charge), done, self._open = self._open, self.window.row(-2), None
+        if self._open and self.done:
+            (time, wish, in_charge), done, self._open = self._open, self.done.row, None
             if wish and not any(math.isnan(done[name]) for name in wish):
                 self.distances.update({x: abs(wish[x] - done[x]) for x in wish})
                 self.compared += 1

@@ -17,19 +17,27 @@ VALUE_GAIN = 10  # values are many rewards large, which Adam's small steps would
 
 
 class _Network(MLP):
-    """Its layers follow the user's encoder, if there is one."""
+    """Its layers follow the user's encoder, if there is one, and take so many `further` inputs."""
 
     last: Head
 
     def __init__(
-        self, sizes: Sequence[int], layer_norm: bool, outputs: int, encoder: Plugin | None
+        self,
+        sizes: Sequence[int],
+        layer_norm: bool,
+        outputs: int,
+        encoder: Plugin | None,
+        further: int = 0,
     ) -> None:
         encode, size = users_network(encoder, (sizes[0],)) if encoder else (None, sizes[0])
-        super().__init__([size, *sizes[1:]], layer_norm, outputs)
+        super().__init__([size + further, *sizes[1:]], layer_norm, outputs)
         self.encode = encode
 
     def forward(self, x: Tensor, outputs: int | None = None) -> Tensor:
-        return super().forward(x if self.encode is None else self.encode(x), outputs)
+        return super().forward(self.see(x), outputs)
+
+    def see(self, state: Tensor) -> Tensor:
+        return state if self.encode is None else self.encode(state)
 
 
 class Actor(_Network):
@@ -106,21 +114,16 @@ class Critic(_Network):
         return value.squeeze(1).sub(excess, alpha=0.5)
 
 
-class ActionValue(MLP):
+class ActionValue(_Network):
     """TD3's Q(s, a), where the action's limits are ±1."""
-
-    last: Head
 
     def __init__(
         self, sizes: Sequence[int], actions: int, layer_norm: bool, encoder: Plugin | None = None
     ) -> None:
-        encode, size = users_network(encoder, (sizes[0],)) if encoder else (None, sizes[0])
-        super().__init__([size + actions, *sizes[1:]], layer_norm, 1)
-        self.encode = encode
+        super().__init__(sizes, layer_norm, 1, encoder, further=actions)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:  # type: ignore[override]
-        seen = state if self.encode is None else self.encode(state)
-        return super().forward(torch.cat([seen, action], 1)).squeeze(1) * VALUE_GAIN
+        return MLP.forward(self, torch.cat([self.see(state), action], 1)).squeeze(1) * VALUE_GAIN
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:

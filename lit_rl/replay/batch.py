@@ -18,7 +18,7 @@ class Batch(NamedTuple):
     next_frame: Tensor | None = None  # the newest image, or the whole vector, one step on
     weight: Tensor | None = None  # of each row in the value loss; None means 1
     logged: Tensor | None = None  # in a mixture, which rows are the log's
-    progress: Tensor | None = None  # of the mixture towards its lasting shares, from 0 to 1
+    age: Tensor | None = None  # of the mixture: 1 when it has reached its lasting shares
     plan: Tensor | None = None  # if the agent `reads_plans`: each step's action, then −1s
     slots: np.ndarray | None = None  # where replay keeps the rows; in a mixture, the last rows
 

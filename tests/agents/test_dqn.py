@@ -65,7 +65,7 @@ def test_importance_correction_weighs_the_loss_but_not_the_new_priorities():
 
 
 def test_the_weight_is_the_summed_squared_error_of_the_next_state():
-    agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, n_step=3)
+    agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, n_step=3, td_share=0, exponent=1)
     for weight in agent.predictor.layers.last.parameters():
         torch.nn.init.zeros_(weight)
     agent.learner.learn(batch)

@@ -3,6 +3,8 @@ import pytest
 import torch
 
 from lit_rl import TD3
+from lit_rl.callbacks.phases import TetheredQ
+from lit_rl.callbacks.pretraining import Pretraining
 from lit_rl.workflows.evaluate import evaluate
 from tests.driving import AllTraced, fit, moved, saved, train
 
@@ -73,3 +75,24 @@ def test_a_frozen_policy_stays_the_clone_while_its_critics_learn(half_log):
     pretrain = f"--model TD3 --pretrain.log {half_log} --pretrain.updates 10 --pretrain.method"
     clone, frozen = (saved(fit(f"{pretrain} {method}"))["state_dict"] for method in "AD")
     assert moved(clone, frozen) == {"critic", "critic_target"}
+
+
+@pytest.mark.parametrize(("age", "tether"), [(None, 60), (0.0, 60), (4.0, 15)])
+def test_the_tether_holds_every_row_and_halves_as_the_run_ages(age, tether):
+    agent, batch = with_lines(0.5, (0.0, 2.0), (0.0, 2.0), target_noise=0)
+    batch = batch._replace(action=agent.middle.expand(2, 1), logged=torch.tensor([True, False]))
+    batch = batch._replace(age=None if age is None else torch.tensor(age))
+    added = TetheredQ().loss(agent, batch).loss - agent.loss(batch).loss
+    assert added.item() == pytest.approx(tether * 0.5**2)
+
+
+def test_online_the_policy_waits_for_its_critics_and_the_noise_rises_slowly(half_log):
+    pretrain = f"--pretrain.log {half_log} --pretrain.method E --pretrain.updates 60"
+    command = f"{ON_MACHINE} {pretrain} --model.learning_starts 10 --pretrain.settling_steps 40"
+    runs = [fit(f"{command} --stop.steps {steps}") for steps in (0, 40, 50)]
+    handover, waiting, learning = (saved(run)["state_dict"] for run in runs)
+    assert moved(handover, waiting) - {"units"} == {"critic", "critic_target"}
+    assert "mu" in moved(waiting, learning)
+    course = Pretraining("E", str(half_log), updates=1, settling_steps=40)
+    agent = train(TD3("tests.toys:Machine-v0"), 20, course)
+    assert agent.noise_scale == pytest.approx(0.1 + (0.3 - 0.1) * 20 / (5 * 40))
