@@ -2,7 +2,7 @@
 base: dqn_weighted_cartpole
 set:
   env.id: MountainCar-v0
-  model: {compile: true, gamma: 0.99, action_gap: 0, n_step: 5, longest_hold: 100, epsilon_steps: 20000, lr_steps: 60000}
+  model: {gamma: 0.99, action_gap: 0, n_step: 5, longest_hold: 100, epsilon_steps: 20000, lr_steps: 60000}
   model.replay_size: 100000
   stop: {steps: 60000, mean_return: null}
   evaluation.every: 20000

@@ -1,6 +1,5 @@
 # The pretraining paper's table, with method E added: 320 runs of 300 episodes. It takes about 40 minutes.
 # The paper gives the learning rates, the noise scale, LayerNorm and Adam. The rest is our choice.
-# Without a C++ compiler, take out `compile`, which makes it slower.
 first:
   pendulum_operator:
     fit: {config: naf_pendulum}
@@ -12,7 +11,6 @@ first:
     collect: {run: $car_operator, records: 100000, min_return: 90}
 set:
   model:
-    compile: true
     batch_size: 64
     gamma: 0.99
     tau: 0.005

@@ -10,6 +10,7 @@ from lit_rl.callbacks.phases import (
     Improve,
     OfflineQ,
     Phase,
+    SoberClone,
     TetheredQ,
 )
 from lit_rl.callbacks.rehearse import Rehearse
@@ -26,7 +27,7 @@ def default_method(log: OperatorLog, agent: OffPolicyAgent) -> str:
 
 
 def phases_of(method: str, agent: OffPolicyAgent) -> list[Phase]:
-    clone = CloseClone() if isinstance(agent, TD3) else Clone()
+    clone = CloseClone() if isinstance(agent, TD3) else SoberClone() if method == "F" else Clone()
     methods: dict[str, list[Phase]] = {
         "A": [clone],
         "B": [OfflineQ()],

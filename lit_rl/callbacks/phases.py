@@ -10,10 +10,12 @@ from lit_rl.agents.losses import LossOutput
 from lit_rl.envs.interface import Interface
 from lit_rl.errors import require, require_not_negative
 from lit_rl.logs import OperatorLog
+from lit_rl.plant.habit import straight_rule
 from lit_rl.replay.batch import Batch
 
 FULL_VARIETY = 0.1  # of half an action's range
 CLOSE_RATE = 3e-3
+SHAKE = 1.5  # deviations
 SHARPNESS = 3.0  # of the weights online, once noise shows what an action changes
 TETHER, HALF_LIFE = 60.0, 2.0  # a weight, and how many times `pretrain.settling_steps` halve it
 
@@ -108,6 +110,23 @@ class Clone(Phase):
 
     def finish(self, agent: Pupil) -> None:
         agent.keep_policy()
+
+
+class SoberClone(Clone):
+    """From a short log a network also copies the operator's whims, and swings wildly beyond it.
+
+    So unless the log bears out a bend, it copies the straight line, on shaken readings.
+    """
+
+    def meet(self, agent: Pupil, log: OperatorLog) -> None:
+        self.line = straight_rule(log.split()[0])
+
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        if self.line and self.line.readings == agent.interface.past.readings:
+            obs = batch.obs + SHAKE * batch.obs.std(0, correction=0) * torch.randn_like(batch.obs)
+            error = agent.action_error(agent.perceive(obs), self.line(obs)).mean()
+            return LossOutput(error, None, {"loss/clone": error})
+        return super().loss(agent, batch)
 
 
 class CloseClone(Clone):

@@ -16,6 +16,7 @@ from lit_rl.policy.loading import Policy
 POLICY, FALLBACK, OPERATOR = "policy", "fallback", "operator"
 LAST_TRIES = 3
 MISLEADING = ("a read came late", "outside `only:`")
+NEAR_A_LIMIT = ("past its limit", "heading past its limit")
 logger = logging.getLogger(__name__)
 
 
@@ -50,6 +51,8 @@ class Controller:
         reward = self.window.last_reward() if before else math.nan
         found = self.guard.check(row, reward if before == POLICY else math.nan)
         wish, failure = self._ask_policy(row)
+        if found and found.kind in NEAR_A_LIMIT and self.guard.allows_policy and self.probing:
+            self.probing.back_off()
         if fault := fault or found or failure:
             self.guard.stand_down()
         if not self.controls:

@@ -27,17 +27,28 @@ class Probing:
             size = np.clip(SPREAD * deviation, LEAST * (high - low), MOST * (high - low))
             self.sizes[name] = float(np.diff(sorted(values)).max(initial=0) if values else size)
             self.shares[name] = SWITCHES if values else 1.0
+        # A swing that a lever cannot follow in one step delays the policy's own moves.
+        rules = log.task.rules
+        self.most = {x: rules.get(x, {}).get("max_step", np.inf) / 2 for x in log.action_names}
         self.offsets: Row = {}
         self.dials, self.boost = self.sizes.keys() - log.action_values.keys(), 1.0
+        self.daring = 1.0
 
     def choose(self, levers: Iterable[str], is_ahead: bool = False) -> None:
         """A policy that `is_ahead` of its operator can spare more, and undoes a probe sooner."""
         self.offsets, self.boost = dict.fromkeys(levers, 0.0), BOOST if is_ahead else 1.0
+        self.daring = 1.0
+
+    def back_off(self) -> None:
+        self.daring /= 2
+        self.offsets = dict.fromkeys(self.offsets, 0.0)
 
     def __call__(self, wish: Row) -> Row:
         for name in self.offsets:
             renews, moves, up = self.rng.random(3) < (1 / MEAN_STEPS, self.shares[name], 0.5)
             if renews:
-                size = self.sizes[name] * (self.boost if name in self.dials else 1)
+                size = self.sizes[name]
+                if name in self.dials:
+                    size = self.daring * min(size * self.boost, self.most[name])
                 self.offsets[name] = float(moves) * (size if up else -size)
         return {name: x + self.offsets.get(name, 0) for name, x in wish.items()}

@@ -14,7 +14,7 @@ USUAL = 0.9  # the quantile of a block's error in the fitted rows
 MISSED = 2.2  # times that
 # Scaling the model's effects must mend this share of its error's variance, by a correction that is
 # this large beside its prediction.
-CLEAR, LARGE = 0.1, 0.2
+CLEAR, LARGE = 0.05, 0.2
 
 
 class Watch:

@@ -209,6 +209,19 @@ def test_probes_are_small_even_and_only_on_the_chosen_levers(table):
     assert (tried["fan"] != 0).mean() == pytest.approx(0.1, abs=0.04)
 
 
+def test_probes_fit_a_levers_pace_and_halve_when_they_near_a_limit(clone, table, lessons):
+    slow = read_log(write_spec(".", table, actions="{gas: {range: [0, 100], max_step: 3}}"))
+    (probing := Probing(slow, np.random.default_rng(0))).choose(["gas"], is_ahead=True)
+    assert max(probing({"gas": 50.0})["gas"] for _ in range(200)) == 51.5
+    lessons[0].append(Lesson(""))
+    Wired.plan = "hot", 100, 1
+    run = fit(f"--init_from {clone} {ON} {write_spec('.', table, **FREE)} --stop.steps 250")
+    record = pl.read_csv(run / "record.csv")
+    sizes = (record["gas"] - record["policy's gas"]).abs()
+    assert sizes[150:-1].median() == pytest.approx(sizes[30:100].median() / 2, abs=0.01)
+    assert sizes[30:100].median() > 1
+
+
 @pytest.mark.parametrize(
     ("keys", "options", "cause"),
     [
