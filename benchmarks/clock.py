@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+import psutil
+
 
 class Clock:
     """Leaves out the first units of the work, and says when it has seen enough."""
@@ -20,6 +22,18 @@ class Clock:
     @property
     def each(self) -> float:
         return (self.last[1] - self.first[1]) / (self.last[0] - self.first[0])
+
+
+class WholeRun:
+    """Counts from the start of the process, so imports and compiling too, until so many steps."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps, self.each = steps, 0.0
+
+    def goes_on(self, done: int) -> bool:
+        if done >= self.steps:
+            self.each = time.time() - psutil.Process().create_time()
+        return done < self.steps
 
 
 def time_calls(call: Callable[[], object]) -> float:

@@ -111,7 +111,7 @@ if __name__ == "__main__":
     parser.add_argument("what", choices=("days", "delay", "memory"))
     parser.add_argument("out", type=Path)
     parser.add_argument("--plants", nargs="*", default=["drum", "dryer"], choices=list(TRIPS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[51, 52, 53, 54, 55])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[61, 62, 63, 64, 65])
     options = parser.parse_args()
     if options.what == "days":
         for seed, name in product(options.seeds, options.plants):

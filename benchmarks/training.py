@@ -1,13 +1,15 @@
-"""Seconds for a step of training, or for an update offline, once it is under way."""
+"""Seconds for whole runs, and for a step or an offline update once training is under way."""
 
 import json
+import os
 import shutil
+import tempfile
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import peers
-from clock import Clock
+from clock import Clock, WholeRun
 from tasks import random_log
 
 
@@ -20,9 +22,10 @@ class Work(NamedTuple):
     steps_per_update: int = 1  # and as many environments
     seconds: float = 3.0
     device: str = "cpu"
+    steps: int = 0  # of a whole run, which is then timed instead
 
-    def clock(self) -> Clock:
-        return Clock(settling=400, seconds=self.seconds)
+    def clock(self) -> Clock | WholeRun:
+        return WholeRun(self.steps) if self.steps else Clock(settling=400, seconds=self.seconds)
 
 
 def ours(work: Work, options: str, counter: str = "steps") -> float:
@@ -30,6 +33,10 @@ def ours(work: Work, options: str, counter: str = "steps") -> float:
     from lit_rl.workflows.fit import fit
 
     clock = work.clock()
+    if work.steps:  # as on a machine that has never compiled
+        for cache in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"):
+            os.environ[cache] = tempfile.mkdtemp(dir=os.getcwd())
+        options += f" --stop.steps {work.steps}"
 
     class Timer(BurstCallback):
         def after_burst(self, agent, burst) -> None:
@@ -66,7 +73,8 @@ def offline(work: Work, actions: int, phase: str, options: str = "") -> float:
     return ours(work, f"--model NAF --pretrain.log log.npz {phases} {options}", "updates")
 
 
-COMPILED = "--model.compile true"
+COMPILED = "--model.compile true"  # as a long run soon is by itself
+TD3 = "--model TD3 --model.layer_norm false"  # the peers' network
 
 
 def vector_cases(work: Work) -> dict:
@@ -78,7 +86,7 @@ def vector_cases(work: Work) -> dict:
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
-        "DQN, compiled, two threads": partial(dqn, work, f"{COMPILED} --threads 2"),
+        "DQN, two threads": partial(dqn, work, "--threads 2"),
     }
 
 
@@ -98,8 +106,8 @@ def online_cases(env: str) -> dict:
     return {
         "SB3 TD3": partial(peers.sb3_td3, work),
         "SBX TD3": partial(peers.sb3_td3, work, peers.SBX),
-        "TD3": partial(online, work, "--model TD3 --model.layer_norm false"),
-        "TD3, compiled": partial(online, work, f"--model TD3 --model.layer_norm false {COMPILED}"),
+        "TD3": partial(online, work, TD3),
+        "TD3, compiled": partial(online, work, f"{TD3} {COMPILED}"),
         "TorchRL TD3": partial(peers.torchrl_td3, work),
         "NAF": partial(online, work, "--model NAF"),
         "NAF, compiled": partial(online, work, f"--model NAF {COMPILED}"),
@@ -114,6 +122,17 @@ def offline_cases(actions: int) -> dict:
         "Q-learning, compiled": partial(offline, work, actions, "OfflineQ", COMPILED),
         "method E": partial(offline, work, actions, "Improve"),
         "method E, compiled": partial(offline, work, actions, "Improve", COMPILED),
+    }
+
+
+def whole_cases(work: Work) -> dict:
+    peer, own = peers.sb3_dqn, dqn
+    if work.env != "CartPole-v1":
+        peer, own = peers.sb3_td3, partial(online, options=TD3)
+    return {
+        "SB3": partial(peer, work),
+        "SBX": partial(peer, work, library=peers.SBX),
+        "lit_rl": partial(own, work),
     }
 
 
@@ -145,6 +164,10 @@ GROUPS = {
     "online-20": online_cases("tasks:Levers20-v0"),
     "offline-1": offline_cases(1),
     "offline-20": offline_cases(20),
+    "whole-dqn-short": whole_cases(Work("CartPole-v1", [64, 64], 32, 4, steps=20_000)),
+    "whole-dqn-long": whole_cases(Work("CartPole-v1", [64, 64], 32, 4, steps=300_000)),
+    "whole-td3-short": whole_cases(Work("Pendulum-v1", [64, 64], 128, steps=5000)),
+    "whole-td3-long": whole_cases(Work("Pendulum-v1", [64, 64], 128, steps=60_000)),
 }
 if shutil.which("nvidia-smi"):  # asking torch would import it before the commands that are timed
     GROUPS |= {

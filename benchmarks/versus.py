@@ -1,6 +1,6 @@
 """Every command and the Python interface, beside the fastest peer on the same work.
 
-python benchmarks/versus.py [GROUP ...] [--repeats 3] [--d3rlpy-python PATH]
+python benchmarks/versus.py [GROUP ...] [--repeats 3] [--without TorchRL ...] [--d3rlpy-python PATH]
 
 Needs the `benchmarks` extra. d3rlpy pins an older Gymnasium, so give it an environment of its
 own. Each case runs in a fresh process, in turn, and gives the seconds for one unit of its work.
@@ -34,8 +34,9 @@ def shown(seconds: float) -> str:
     return f"{seconds * factor:.3g} {unit}"
 
 
-def compare(group: str, folder: str, repeats: int, d3rlpy_python: str) -> None:
-    times: dict[str, list[float]] = {case: [] for case in GROUPS[group]}
+def compare(group: str, folder: str, repeats: int, without: list[str], d3rlpy_python: str) -> None:
+    cases = [case for case in GROUPS[group] if not any(part in case for part in without)]
+    times: dict[str, list[float]] = {case: [] for case in cases}
     for _ in range(repeats):
         for case, found in times.items():
             python = d3rlpy_python if case.startswith("d3rlpy") else sys.executable
@@ -52,6 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"the start of any of: {', '.join(GROUPS)}")
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--without", nargs="+", default=[], help="parts of cases' names")
     parser.add_argument("--d3rlpy-python", default=sys.executable)
     parser.add_argument("--case", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -61,7 +63,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:  # shared, so that inputs are made only once
         for group in GROUPS:
             if group.startswith(tuple(options.groups) or ""):
-                compare(group, folder, options.repeats, options.d3rlpy_python)
+                compare(group, folder, options.repeats, options.without, options.d3rlpy_python)
 
 
 if __name__ == "__main__":

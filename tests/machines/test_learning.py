@@ -117,20 +117,21 @@ def test_what_was_really_applied_is_learned_from_and_bad_readings_are_not(clone,
     assert np.flatnonzero(given[1]["rows"][:, -1] == 0).tolist() == [0, 10, 11]
 
 
-@pytest.mark.parametrize(("confirmed", "kept"), [("temp", 540), (None, 660)])
+@pytest.mark.parametrize(("confirmed", "kept"), [("temp", 600), (None, 700)])
 def test_a_suspected_change_starts_the_probing_and_only_a_confirmed_one_drops_the_old_rows(
     clone, table, lessons, monkeypatch, confirmed, kept
 ):
-    alarm = SimpleNamespace(steps=100, missed=lambda _: "temp", altered=lambda _: confirmed)
+    answers = iter(["temp", confirmed])
+    alarm = SimpleNamespace(altered=lambda _: next(answers))
     monkeypatch.setattr(memory.Memory, "has_slumped", lambda own, _: own.count >= 160)
     spec, (planned, given) = write_spec(".", table, **FREE), lessons
     planned += [Lesson("", watch=alarm), Lesson("")]
-    run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 700")
+    run = fit(f"--init_from {clone} {ON} {spec} --stop.steps 720")
     rounds = json.loads((run / "summary.json").read_text())["rounds"]
     assert [(own["event"], own["step"]) for own in rounds] == [
-        ("plant may have changed", 161),
-        *[("plant changed", 661)] * bool(confirmed),
-        ("same policy", 661),
+        ("plant may have changed", 201),
+        *[("plant changed", 701)] * bool(confirmed),
+        ("same policy", 701),
     ]
     assert (given[1]["changed"], given[1]["count"]) == (bool(confirmed), kept)
 
@@ -161,9 +162,7 @@ def test_the_watch_tells_a_weaker_lever_from_a_disturbance_and_from_the_same_pla
             tape_of(steps.with_columns(gas=gas))
             for gas in (pl.col("gas"), 4 * pl.col("gas") - 150, pl.col("gas") + 20)
         )
-        assert (watch.missed(same), watch.altered(same)) == (None, None)
-        assert (watch.missed(weaker), watch.altered(weaker)) == ("temp", "temp")
-        assert (watch.missed(drifting), watch.altered(drifting)) == ("temp", None)
+        assert [*map(watch.altered, (same, weaker, drifting))] == [None, "temp", None]
 
 
 def test_memory_keeps_the_first_and_the_latest_steps_and_joins_none_across_a_gap(

@@ -16,7 +16,7 @@ from lit_rl.machines.memory import Memory
 from lit_rl.machines.usual import Usual
 from lit_rl.plant.gate import Gate
 from lit_rl.plant.model import Controller
-from lit_rl.plant.watch import FEWEST_ROWS, Watch
+from lit_rl.plant.watch import FEWEST_FITTED, Watch
 from lit_rl.policy.loading import policy_in
 from lit_rl.users_code import import_named
 from lit_rl.workflows.hardware import quieten_lightning, tune_process
@@ -66,7 +66,7 @@ class Teacher:
             self._train(agent, log, phase)
         else:
             phase.meet(agent, log)
-        is_watched = not phase.obstacle and len(phase.judges.tape) >= FEWEST_ROWS
+        is_watched = not phase.obstacle and len(phase.judges.tape) >= FEWEST_FITTED
         return Lesson(
             phase.ruling.reason,
             policy_state(agent) if phase.ruling.passes else None,

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -17,13 +16,14 @@ from lit_rl.machines.memory import FIRST, Memory
 from lit_rl.machines.probing import Probing
 from lit_rl.machines.shift import Shift
 from lit_rl.plant.tape import Tape
-from lit_rl.plant.watch import BLOCK, BLOCKS, Watch
+from lit_rl.plant.watch import Watch
 from lit_rl.policy.loading import Policy, policy_in
 from lit_rl.worker import Worker
 from lit_rl.workflows.learning.lesson import Lesson, Teacher
 
 FIRST_LOOK = 20  # steps, by which a simulator has shown its pace
 SHORTEST, LONGEST_PROBED = 500, 2000  # steps between two rounds
+LOOK_EVERY, SLUMP_STEPS = 100, 200  # steps between looks for a change, and that must have been poor
 FAR_AHEAD = 100  # times the pace of the spec's period, which no real machine keeps
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ class Schedule:
             if self.memory.count >= self.due:
                 self._settle_doubt()
                 self._start(rehearses=True)
-            elif not self.memory.count % BLOCK:
+            elif not self.memory.count % LOOK_EVERY:
                 self._look_for_a_change()
         if self._round and self.simulated:
             with endings.waiting():
@@ -130,26 +130,26 @@ class Schedule:
             controller.policy, self.policy, self._successor = policy, saved, None
 
     def _look_for_a_change(self) -> None:
-        memory, watch = self.memory, self.watch
         # A better policy also takes the plant where the model errs, and that calls for nothing.
-        if not watch or self.in_doubt or not memory.has_slumped(watch.steps):
-            return
-        if missed := self._on_the_latest(watch.steps, watch.missed):
-            self.in_doubt, self.due = True, memory.count + SHORTEST
+        if not self.in_doubt and self.memory.has_slumped(SLUMP_STEPS) and (how := self._change()):
+            self.in_doubt, self.due = True, self.memory.count + SHORTEST
             self.probing.choose(self.shift.spec.actions, passed_a_gate(self.policy["history"]))
-            self._note("plant may have changed", f"The model no longer predicts {missed}.")
+            self._note("plant may have changed", how)
 
     def _settle_doubt(self) -> None:
-        """Rows are dropped only if the probes show that they mislead."""
+        """Rows are dropped only if the probes, on steps of their own, show the change too."""
         doubted, self.in_doubt = self.in_doubt, False
-        if doubted and self.watch and (name := self._on_the_latest(SHORTEST, self.watch.altered)):
-            self.memory.forget_all_but(SHORTEST + BLOCK * BLOCKS // 4)
+        if doubted and (how := self._change()):
+            self.memory.forget_all_but(SHORTEST + LOOK_EVERY)
             self.is_behind = True
-            self._note("plant changed", f"{name} does not answer as it did.")
+            self._note("plant changed", how)
 
-    def _on_the_latest(self, steps: int, test: Callable[[Tape], str | None]) -> str | None:
-        log = self.memory.after(self.shift.log, self.shift.policy.past, steps)
-        return test(Tape(log)) if len(log) else None
+    def _change(self) -> str | None:
+        if self.watch and len(
+            log := self.memory.after(self.shift.log, self.shift.policy.past, SHORTEST)
+        ):
+            return (name := self.watch.altered(Tape(log))) and f"{name} does not answer as it did."
+        return None
 
     def _note(self, event: str, reason: str) -> None:
         probes = list(self.probing.offsets)
