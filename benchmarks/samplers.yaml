@@ -14,5 +14,5 @@ grid:
     env.id: &tasks [CartPole-v1, Acrobot-v1, MountainCar-v0, "tasks:Reversal-v0"]
   - {label: uniform, model: DQN, model.sampler: uniform, env.id: *tasks}
   - {label: weighted, env.id: *tasks}
-  - {label: the paper's rule, model: {td_share: 0, exponent: 1, correction: 0}, env.id: *tasks}
+  - {label: the paper's rule, model: {predict: state, td_share: 0, exponent: 1, correction: 0}, env.id: *tasks}
 seeds: [211, 212, 213, 214, 215, 216, 217, 218, 219, 220]

@@ -18,6 +18,7 @@ model:
     epsilon_start: 1.0
     epsilon_end: 0.1
     epsilon_steps: 1000000
+    predict: state
     td_share: 0
     exponent: 1
     correction: 0

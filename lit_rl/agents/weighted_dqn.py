@@ -18,13 +18,13 @@ from lit_rl.replay.batch import Batch
 class WeightedDQN(DQN):
     """DQN that replays a transition in proportion to how badly its outcome was predicted.
 
-    The paper's own rule is `td_share=0, exponent=1, correction=0`.
+    The paper's own rule is `predict="state", td_share=0, exponent=1, correction=0`.
 
     Args:
         sampler: What sets a transition's chance of being replayed.
         predict: The paper's next `state`, or the `change` over the transition's `n_step` steps,
             with each element in units of how much it usually changes, or the change in the
-            Q-network's own `features`.
+            Q-network's own `features`, or from the actions too the `future` features and reward.
         predictor_hidden: The width of the A-network's two hidden layers.
         predictor_pool: Predict an image as means over squares of this many pixels a side.
         trunk_gradient: The share of the A-network's gradient that reaches the Q-network.
@@ -39,7 +39,7 @@ class WeightedDQN(DQN):
         self,
         *args: Any,
         sampler: Plugin = "prediction_error",
-        predict: Literal["state", "change", "features", "future"] = "state",
+        predict: Literal["state", "change", "features", "future"] = "features",
         predictor_hidden: int = 64,
         predictor_pool: int = 1,
         trunk_gradient: float = 0.0,

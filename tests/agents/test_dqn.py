@@ -65,7 +65,9 @@ def test_importance_correction_weighs_the_loss_but_not_the_new_priorities():
 
 
 def test_the_weight_is_the_summed_squared_error_of_the_next_state():
-    agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, n_step=3, td_share=0, exponent=1)
+    agent, batch = with_values(
+        3, (0.0, 0.0), kind=WeightedDQN, n_step=3, predict="state", td_share=0, exponent=1
+    )
     for weight in agent.predictor.layers.last.parameters():
         torch.nn.init.zeros_(weight)
     agent.learner.learn(batch)
@@ -98,7 +100,9 @@ def test_the_td_error_is_mixed_in_as_a_power(monkeypatch):
 
 @pytest.mark.parametrize(("share", "reaches"), [(0.0, False), (1.0, True)])
 def test_the_prediction_trains_the_trunk_only_if_asked(share, reaches):
-    agent, batch = with_values(3, (0.0, 0.0), kind=WeightedDQN, trunk_gradient=share)
+    agent, batch = with_values(
+        3, (0.0, 0.0), kind=WeightedDQN, predict="state", trunk_gradient=share
+    )
     agent.next_state_error(agent.q.encode(batch.obs), batch, None).sum().backward()
     assert (agent.q.encode.layers.hidden[0].weight.grad is not None) == reaches
 
