@@ -111,6 +111,8 @@ def fit(
         return _fit_on_machine(settings, Records(settings.plain, started))
     with ExitStack() as stack:
         stack.callback(agent.disconnect)
+        # This may fit a plant's model, whose small steps crawl on several threads of busy cores.
+        torch.set_num_threads(config.threads or 1)
         config.pretrain.connect(agent, config.init_from, settings.resumed)
         steps = config.stop.steps
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")

@@ -142,3 +142,14 @@ def test_a_dqn_gets_a_forecast_but_is_refused_rules_that_it_would_break(capsys):
     assert "F needs NAF" in refusal(capsys, f"fit {command} --pretrain.method F")
     write_spec(".", table, actions="{gas: {values: [30, 50, 70], min_hold: 3}}")
     assert "`min_hold:`, which DQN would not keep to" in refusal(capsys, f"fit {command}")
+
+
+def test_the_model_is_fitted_on_one_thread(half_log, monkeypatch):
+    threads = []
+    monkeypatch.setattr(
+        "lit_rl.callbacks.rehearse.obstacle",
+        lambda _: threads.append(torch.get_num_threads()) or "Not needed.",
+    )
+    torch.set_num_threads(2)
+    fit(f"--config naf_offline --pretrain.log {half_log} --pretrain.updates 1")
+    assert threads == [1]
