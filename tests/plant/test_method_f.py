@@ -5,6 +5,7 @@ import numpy as np
 import onnxruntime
 import polars as pl
 import pytest
+import torch
 
 from lit_rl import load_policy
 from lit_rl.cli import main
