@@ -37,6 +37,8 @@ def ours(work: Work, options: str, counter: str = "steps") -> float:
         for cache in ("XDG_CACHE_HOME", "TORCHINDUCTOR_CACHE_DIR"):
             os.environ[cache] = tempfile.mkdtemp(dir=os.getcwd())
         options += f" --stop.steps {work.steps}"
+    elif COMPILED not in options:  # or the few seconds timed would hold the start of compiling
+        options += " --model.compile false"
 
     class Timer(BurstCallback):
         def after_burst(self, agent, burst) -> None:

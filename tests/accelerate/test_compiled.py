@@ -48,7 +48,8 @@ def test_method_e_learns_the_same_weights_and_resumes_exactly(half_log):
 def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
     command = (
         "--model WeightedDQN --env.id CartPole-v1 --model.hidden [224,224] "
-        "--model.learning_starts 980 --model.max_grad_norm 1 --stop.steps 1000"
+        "--model.learning_starts 980 --model.max_grad_norm 1 --stop.steps 1000 "
+        "--model.optimizer_args.eps 0.001"  # or Adam blows a gradient's rounding up
     )
     runs = [fit(f"{command} --model.compile {flag}") for flag in ("false", "true")]
     assert_alike(runs)
