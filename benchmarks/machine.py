@@ -1,6 +1,6 @@
 """Learning on a machine, from a log that is too short for the gate, with default settings.
 
-python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 31 ...]
+python benchmarks/machine.py days OUT [--plants drum ...] [--seeds 61 ...]
 python benchmarks/machine.py delay OUT     # from reading to action, at a period of 100 ms
 python benchmarks/machine.py memory OUT    # over a million steps
 
@@ -53,10 +53,8 @@ def days(name: str, seed: int, out: Path) -> None:
     if (path := out / f"{name}-{seed}.json").exists():
         return
     command = prepare(name, seed, out / path.stem, gain := 0.5 if seed % 2 else 1.5)
-    fitted, plant = (
-        fit([*command, f"--stop.steps={DAYS * DAY + 1}"]),
-        changing(name, seed, CHANGES_AT, gain),
-    )
+    fitted = fit([*command, f"--stop.steps={DAYS * DAY + 1}"])
+    plant = changing(name, seed, CHANGES_AT, gain)
     if fitted.signal:
         raise KeyboardInterrupt
     theirs = run(plant, operator(plant, "sloppy"), DAYS * DAY).rewards.view(DAYS, DAY).sum(1)

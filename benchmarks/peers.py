@@ -51,7 +51,7 @@ def sb3_dqn(work: Any, threads: int = 1, library: str = SB3) -> float:
         work.env,
         work.steps_per_update,
         library,
-        device=work.device if library == SB3 else "cpu",
+        device=work.device,
         train_freq=1,
         batch_size=work.batch,
         buffer_size=REPLAY,
@@ -75,8 +75,7 @@ def make_sb3_td3(env_id: str, hidden: list[int], library: str = SB3, **settings:
 
 def sb3_td3(work: Any, library: str = SB3) -> float:
     _use_threads(1)
-    settings = {"batch_size": work.batch, "learning_starts": WARM_UP}
-    settings |= {"device": work.device if library == SB3 else "cpu"}
+    settings = {"device": work.device, "batch_size": work.batch, "learning_starts": WARM_UP}
     return _time_sb3(make_sb3_td3(work.env, work.hidden, library, **settings), work)
 
 
