@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from lit_rl.accelerate.adam import Adam
+from lit_rl.accelerate.choice import CompileChoice
 from lit_rl.accelerate.compiled import Compiler
 from lit_rl.accelerate.graphed import graphed, repeatably
 from lit_rl.accelerate.reads import Reads, Untraceable
-from lit_rl.accelerate.traced import Function, traced
+from lit_rl.accelerate.traced import traced
 from lit_rl.errors import UserError, require
 
 type Arguments = Sequence[Tensor | None]
@@ -22,10 +23,6 @@ type Work = Callable[..., Results]
 
 FIRST_WAIT = 20  # calls before a trace is made, which costs as much as some hundred small ones
 MOST_SHORTCUTS = 32
-# Compiled results differ by rounding, so for a run to repeat they must begin at a fixed update.
-# These take about as long as compiling does, which goes on beside them.
-LONG_RUN = 20_000
-PATIENCE = 3  # changes of a setting, after which it is not compiled again for each value
 STEADY = {"lit_rl", "lightning", "torch"}
 MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 WEIGHT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
@@ -52,8 +49,8 @@ class Accelerator:
     """For functions of tensors that use a module and its optimizers.
 
     Whatever goes wrong in making a trace leaves the function to run as written. If the user has
-    asked to `compile`, it is refused instead; None compiles what it can, once a run is long. On a
-    GPU a trace is a CUDA graph, and a function must itself move its arguments there.
+    asked to `compile`, it is refused instead. On a GPU a trace is a CUDA graph, and a function must
+    itself move its arguments there.
     """
 
     def __init__(
@@ -65,15 +62,13 @@ class Accelerator:
         trusted: tuple[str, ...] = (),
         compiler: Compiler | None = None,
     ) -> None:
-        self.module, self.optimizers, self.compiler = module, optimizers, compiler or Compiler()
-        self.insists = self.compiles = bool(compile)
+        self.module, self.optimizers = module, optimizers
         self.lasting_obstacle, self.trusted = obstacle, trusted
         self.device = next(module.parameters()).device
         self.gpus = [self.device] if self.device.type == "cuda" else []
         if self.device.type != "cpu" and (compile or not self.gpus):
             self.lasting_obstacle = "on a GPU"
-        self.patience = PATIENCE * (compile is None and not self.gpus)
-        self.prepares = False
+        self.choice = CompileChoice(bool(compile) if self.gpus else compile, compiler or Compiler())
         self.shortcuts: dict[Hashable, Shortcut] = {}
         self.assumed: list | None = None
         self.postponed: Callable[[], None] | None = None
@@ -81,15 +76,14 @@ class Accelerator:
 
     def expect(self, done: float, planned: float) -> None:
         """So many updates of one kind have been made, of so many."""
-        pace = planned > LONG_RUN > done >= LONG_RUN / 10, done >= LONG_RUN
-        if self.patience > 0 and pace != (self.prepares, self.compiles):
-            (self.prepares, self.compiles), self.shortcuts, self.postponed = pace, {}, None
+        if self.choice.changes_at(done, planned):
+            self.shortcuts, self.postponed = {}, None
 
     def look_again(self) -> None:
         """For what is too slow to check at every call: hooks, layers and tensors."""
         modules = list(self.module.modules())
         if obstacle := self.lasting_obstacle or self._obstacle(modules):
-            require(not self.insists, "model.compile", True, f"false {obstacle}")
+            require(not self.choice.insists, "model.compile", True, f"false {obstacle}")
             assumed = None
         else:
             for optimizer in self.optimizers:
@@ -146,14 +140,14 @@ class Accelerator:
                 self._give_up(shortcut, "makes a new function, or another shape, for each call")
         if shortcut.quick and shortcut.in_doubt and not self._still_holds(shortcut):
             assert shortcut.reads
-            self.patience -= 1
-            if self.insists and shortcut.drops and shortcut.uses < FIRST_WAIT:
+            self.choice.patience -= 1
+            if self.choice.insists and shortcut.drops and shortcut.uses < FIRST_WAIT:
                 self._give_up(shortcut, f"reads {shortcut.reads.changed()}, which keeps changing")
             shortcut.drop()
         if not shortcut.quick:
             shortcut.wait -= 1
             # Compiled results differ by rounding, so to resume exactly they start at once.
-            if self.insists or (self.compiles and self.patience > 0 and not shortcut.failure):
+            if self.choice.is_due and not shortcut.failure:
                 self._make(shortcut, work, arguments)
             elif shortcut.wait < 0:
                 self.postponed = partial(self._make, shortcut, work, arguments)
@@ -192,7 +186,7 @@ class Accelerator:
                 # This call also settles whatever is settled on first use, which is not recorded.
                 reads.watch(partial(flat, *_copies(arguments, self.device)))
                 examples = _copies(arguments, self.device)
-                code = self._compiled(flat, examples, reads)
+                code = self.choice.code(flat, examples, self._is_ours(reads))
                 function = code or (graphed if self.gpus else traced)(flat, examples)
         except UserError:
             raise
@@ -205,20 +199,6 @@ class Accelerator:
 
         shortcut.quick, shortcut.reads = quick, reads
         shortcut.proven, shortcut.in_doubt, shortcut.uses = bool(code), True, 0
-
-    def _compiled(self, flat: Function, examples: list[Tensor], reads: Reads) -> Function | None:
-        if self.insists:
-            return self.compiler.compiled(flat, examples)
-        # Machine code cannot be proven bit for bit, so a user's own is never compiled unasked.
-        if self.patience > 0 and self._is_ours(reads):
-            try:
-                if self.compiles:
-                    return self.compiler.compiled(flat, examples)
-                if self.prepares:
-                    self.compiler.prepare(flat, examples)
-            except Exception:  # as without a C++ compiler
-                self.patience = 0
-        return None
 
     def _prove(self, shortcut: Shortcut, work: Work, arguments: Arguments) -> Results:
         """Run both once, on other inputs than those traced, and require every bit to agree."""
@@ -243,7 +223,8 @@ class Accelerator:
         return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self.gpus)]
 
     def _give_up(self, shortcut: Shortcut, cause: str) -> None:
-        require(not self.insists, "model.compile", True, f"false for an agent whose code {cause}")
+        needs = f"false for an agent whose code {cause}"
+        require(not self.choice.insists, "model.compile", True, needs)
         shortcut.quick, shortcut.wait, shortcut.failure = None, math.inf, cause
 
 

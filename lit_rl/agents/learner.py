@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lit_rl.accelerate.accelerator import LONG_RUN, Accelerator
+from lit_rl.accelerate.accelerator import Accelerator
+from lit_rl.accelerate.choice import LONG_RUN
 from lit_rl.agents.losses import LossOutput, Objective
 from lit_rl.agents.optimizers import check_schedulers, is_plain, weights_of
 from lit_rl.agents.reporter import LOG_EVERY

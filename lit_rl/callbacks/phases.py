@@ -90,6 +90,12 @@ class Phase:
         """Called after the last update."""
 
 
+def _cloning(agent: Pupil, obs: Tensor, action: Tensor, rows: Tensor | None = None) -> LossOutput:
+    error = agent.action_error(agent.perceive(obs), action)
+    loss = (error if rows is None else error * rows).mean()
+    return LossOutput(loss, None, {"loss/clone": loss})
+
+
 class Clone(Phase):
     """Fit the policy alone to the logged actions."""
 
@@ -99,14 +105,17 @@ class Clone(Phase):
         policy, value = agent.policy_and_value
         return [] if value is policy else [value]
 
-    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+    def examples(self, agent: Pupil, batch: Batch) -> tuple[Tensor, Tensor]:
+        """States, and the actions to take in them."""
         obs, past = batch.obs, agent.interface.past
         if past.earlier_levers:
             # Shown where the levers really stood, it would learn to leave them there.
             start = past.levers_start
             obs = torch.cat([obs[:, :start], obs[:, start:].roll(1, 0)], 1)
-        loss = agent.action_error(agent.perceive(obs), batch.action).mean()
-        return LossOutput(loss, None, {"loss/clone": loss})
+        return obs, batch.action
+
+    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+        return _cloning(agent, *self.examples(agent, batch))
 
     def finish(self, agent: Pupil) -> None:
         agent.keep_policy()
@@ -121,12 +130,11 @@ class SoberClone(Clone):
     def meet(self, agent: Pupil, log: OperatorLog) -> None:
         self.line = straight_rule(log.split()[0])
 
-    def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
+    def examples(self, agent: Pupil, batch: Batch) -> tuple[Tensor, Tensor]:
         if self.line and self.line.readings == agent.interface.past.readings:
             obs = batch.obs + SHAKE * batch.obs.std(0, correction=0) * torch.randn_like(batch.obs)
-            error = agent.action_error(agent.perceive(obs), self.line(obs)).mean()
-            return LossOutput(error, None, {"loss/clone": error})
-        return super().loss(agent, batch)
+            return obs, self.line(obs)
+        return super().examples(agent, batch)
 
 
 class CloseClone(Clone):
@@ -205,9 +213,8 @@ class AnchoredQ(OfflineQ):
         self.anchor = anchor
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
-        error = agent.action_error(agent.perceive(batch.obs), batch.action)
-        clone = (error if batch.logged is None else error * batch.logged).mean()
-        return agent.loss(batch) + LossOutput(self.anchor * clone, None, {"loss/clone": clone})
+        clone = _cloning(agent, batch.obs, batch.action, batch.logged)
+        return agent.loss(batch) + clone * self.anchor
 
 
 class TetheredQ(OfflineQ):
@@ -220,6 +227,6 @@ class TetheredQ(OfflineQ):
     patience = 5.0
 
     def loss(self, agent: Pupil, batch: Batch) -> LossOutput:
-        clone = agent.action_error(agent.perceive(batch.obs), batch.action).mean()
+        clone = _cloning(agent, batch.obs, batch.action)
         tether = TETHER if batch.age is None else TETHER * (-batch.age / HALF_LIFE).exp2()
-        return agent.loss(batch) + LossOutput(tether * clone, None, {"loss/clone": clone})
+        return agent.loss(batch) + clone * tether

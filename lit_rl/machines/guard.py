@@ -18,6 +18,8 @@ CALM = 30  # steps without a fault, after which the policy has the levers again
 AHEAD = 5  # steps for which a reading's trend is carried on
 TRAVEL = 3  # steps that a lever may take to get where it was sent
 PLAY = 0.02  # of its range, by which it may miss that
+NEAR_A_LIMIT = PAST_LIMIT, HEADING_PAST_LIMIT = "past its limit", "heading past its limit"
+OUTSIDE_ONLY = "outside `only:`"
 NO_READINGS = torch.zeros(1, 0)
 
 
@@ -80,9 +82,9 @@ class Guard:
                 return Fault("frozen", name)
         for name, (low, high) in spec.limits.items():
             if not low <= row[name] <= high:
-                return Fault("past its limit", name)
+                return Fault(PAST_LIMIT, name)
             if (ahead := 2 * row[name] - self.rows[0][name]) < low or ahead > high:
-                return Fault("heading past its limit", name)
+                return Fault(HEADING_PAST_LIMIT, name)
         for name, (low, high) in usual.ranges.items():
             if not low <= row[name] <= high:
                 return Fault("far from the log", name)
@@ -94,7 +96,7 @@ class Guard:
             if not min(lately) - play <= row[name] <= max(lately) + play:
                 return Fault("not where it was sent", name)
         if spec.only and not abs(self.window.now(spec.only)) > 0:
-            return Fault("outside `only:`")
+            return Fault(OUTSIDE_ONLY)
         if len(self.rewards) == REWARD_STEPS and fmean(self.rewards) < usual.least_reward:
             return Fault("earning less than the operator")
         return None

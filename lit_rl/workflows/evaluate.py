@@ -19,7 +19,7 @@ from lit_rl.files import OUR_PICTURE, check_output, is_signed, replacing
 from lit_rl.policy.columns import as_seen_by, check_columns
 from lit_rl.policy.loading import Policy, load_policy
 from lit_rl.users_code import import_for_run, modules_named
-from lit_rl.workflows.hardware import tune_process
+from lit_rl.workflows.hardware import threads_for, tune_process
 
 TICKS_SHOWN = 100
 
@@ -51,7 +51,7 @@ def load_player(run: str, seed: int, allow: Sequence[str]) -> Policy:
             f"{run} was trained without an environment. Judge it with evaluate --log LOG."
         )
     import_for_run(run, modules_named(asdict(policy.env)), allow)
-    tune_process(policy.network, threads=1)  # the other cores go to the environments
+    tune_process()  # one thread: the other cores go to the environments
     return policy
 
 
@@ -136,7 +136,7 @@ def evaluate_on_log(
         paths.append(path := Path(named) if named else _own_name(own, signature))
         check_output(path, overwrite or not named, [find_checkpoint(run), *log.files])
         require(path.suffix.lower() == own.suffix, option, named, f"a {own.suffix} file")
-    tune_process(policy.network)
+    tune_process(threads_for(policy.network))
     return judge(policy, log, *paths)
 
 

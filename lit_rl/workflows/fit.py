@@ -29,7 +29,7 @@ from lit_rl.experience import WINDOW
 from lit_rl.machines.shift import Operated
 from lit_rl.workflows import run_folder
 from lit_rl.workflows.config_files import as_option
-from lit_rl.workflows.hardware import choose_devices, quieten_lightning, tune_process
+from lit_rl.workflows.hardware import choose_devices, quieten_lightning, threads_for, tune_process
 from lit_rl.workflows.settings import Settings
 
 
@@ -112,14 +112,14 @@ def fit(
     with ExitStack() as stack:
         stack.callback(agent.disconnect)
         # This may fit a plant's model, whose small steps crawl on several threads of busy cores.
-        torch.set_num_threads(config.threads or 1)
+        tune_process(config.threads or 1)
         config.pretrain.connect(agent, config.init_from, settings.resumed)
         steps = config.stop.steps
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
         records = Records(settings.plain, started)
         trainer = _make_trainer(settings, [records, *callbacks])
-        on_gpu = trainer.strategy.root_device.type != "cpu"
-        tune_process(agent, config.threads, trainer.num_devices, on_gpu)
+        if not config.threads and trainer.strategy.root_device.type == "cpu":
+            tune_process(threads_for(agent, agent.hparams.batch_size, trainer.num_devices))
         folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
             folder = _open_folder(settings, stack)

@@ -14,11 +14,16 @@ from lit_rl.errors import UserError
 
 # Below this many weights an update is mostly call overhead, which more threads only add to.
 LARGE_NETWORK = 500_000
+THREAD_SHARE = 8_000_000  # weights times rows, which keep one more thread busy
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
+def _count_weights(agent: torch.nn.Module) -> int:
+    return sum(w.numel() for w in agent.parameters() if w.requires_grad)
+
+
 def is_large(agent: torch.nn.Module) -> bool:
-    return sum(w.numel() for w in agent.parameters() if w.requires_grad) > LARGE_NETWORK
+    return _count_weights(agent) > LARGE_NETWORK
 
 
 def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
@@ -38,11 +43,15 @@ def choose_devices(agent: Any, trainer: dict[str, Any]) -> dict[str, Any]:
     return {"accelerator": accelerator, "devices": 1 if devices == "auto" else devices}
 
 
-def tune_process(
-    agent: torch.nn.Module, threads: int | None = None, ranks: int = 1, on_gpu: bool = False
-) -> None:
-    pays = is_large(agent) and not on_gpu
-    torch.set_num_threads(threads or (max(1, usable_cores() // ranks) if pays else 1))
+def threads_for(network: torch.nn.Module, rows: int = 1, ranks: int = 1) -> int:
+    """As many as pay on the CPU, for batches of so many rows."""
+    cores = usable_cores() // ranks
+    busy = cores if is_large(network) else _count_weights(network) * rows // THREAD_SHARE
+    return max(1, min(busy, cores))
+
+
+def tune_process(threads: int = 1) -> None:
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # Adam's averages for dead units decay into very slow numbers
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each update hands its activations back to the system and faults them in again,

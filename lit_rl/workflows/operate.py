@@ -27,5 +27,5 @@ def operate(
     require(Path(record).suffix.lower() == ".csv", "--record", record, "a .csv file")
     shift = Shift(load_policy(run, allow), spec, mode == "control", speed)
     check_output(record, overwrite, [find_checkpoint(run), *shift.log.files])
-    tune_process(shift.policy.network, threads=1)
+    tune_process()
     return shift.run(Path(record), steps, overwrite)

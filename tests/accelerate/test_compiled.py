@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from lit_rl import DQN, NAF
-from lit_rl.accelerate import accelerator
+from lit_rl.accelerate import choice
 from lit_rl.accelerate.compiled import Compiler
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
@@ -94,7 +94,7 @@ class Ways(BurstCallback):
 
     def after_burst(self, agent, burst):
         for name in ("prepares", "compiles"):
-            if getattr(agent.learner.accelerator, name):
+            if getattr(agent.learner.accelerator.choice, name):
                 self.first.setdefault(name, agent.steps // 1000)
 
 
@@ -103,12 +103,12 @@ LONG = "--model DQN --env.id CartPole-v1 --model.hidden [8] --model.updates_per_
 
 @needs_compiler
 def test_a_long_run_compiles_by_itself_and_resumes_exactly(monkeypatch, tmp_path):
-    monkeypatch.setattr(accelerator, "LONG_RUN", 500)
+    monkeypatch.setattr(choice, "LONG_RUN", 500)
     fit(f"{LONG} --stop.steps 2000 --folder halves")
     assert not list(tmp_path.glob("lit_rl/*.pt2"))
     whole = train(DQN("CartPole-v1", hidden=[8], updates_per_step=0.25), 2400, ways := Ways())
     assert ways.first == {"prepares": 1, "compiles": 2}
-    assert whole.learner.accelerator.patience == accelerator.PATIENCE
+    assert whole.learner.accelerator.choice.patience == choice.PATIENCE
     assert len(list(tmp_path.glob("lit_rl/*.pt2"))) == 2  # an update, and an action
     runs = [fit(f"{LONG} --stop.steps 2400 {own}") for own in ("--model.compile false", "")]
     assert_alike(runs)
@@ -119,7 +119,7 @@ def test_a_long_run_compiles_by_itself_and_resumes_exactly(monkeypatch, tmp_path
 
 
 def test_a_long_run_without_a_compiler_goes_on_as_it_was(monkeypatch):
-    monkeypatch.setattr(accelerator, "LONG_RUN", 250)
+    monkeypatch.setattr(choice, "LONG_RUN", 250)
     monkeypatch.setenv("CXX", "no-such-compiler")
     runs = [fit(f"{LONG} --stop.steps 1200 {own}") for own in ("--model.compile false", "")]
     assert not moved(*(saved(run)["state_dict"] for run in runs))
@@ -129,6 +129,6 @@ def test_an_agent_of_the_users_own_is_never_compiled_unasked(monkeypatch):
     class Mine(DQN):
         pass
 
-    monkeypatch.setattr(accelerator, "LONG_RUN", 250)
+    monkeypatch.setattr(choice, "LONG_RUN", 250)
     monkeypatch.setattr(Compiler, "prepare", lambda *_: pytest.fail("compiled"))
     train(Mine("CartPole-v1", updates_per_step=0.25), 1200, AllTraced())

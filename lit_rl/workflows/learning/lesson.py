@@ -61,7 +61,7 @@ class Teacher:
         phase = _Challenge(
             Gate(Controller.of(policy), 0.5 * passed_a_gate(saved["history"]), VENTURE)
         )
-        tune_process(agent, threads=1)
+        tune_process()
         if rehearses:
             self._train(agent, log, phase)
         else:

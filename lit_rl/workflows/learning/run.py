@@ -64,7 +64,7 @@ class MachineRun:
             self.schedule.load_state_dict(resumed["machine"]["schedule"])
             self.statistics.load_state_dict(resumed["machine"]["statistics"])
             records.load_state_dict(resumed["machine"]["records"])
-        tune_process(agent, threads=1)
+        tune_process()
 
     def run(self) -> Operated | None:
         folder, schedule, stop = self.records.folder, self.schedule, self.stop
