@@ -1,6 +1,6 @@
-"""Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 12,500 steps.
+"""Time to +18 on Pong from the command's start, beside the time SB3's DQN needs for 10,000 steps.
 
-python benchmarks/pong_win.py [--config NAME] [--seeds 301 302 303] [fit's options]
+python benchmarks/pong_win.py [--config NAME] [--seeds 311 ...] [fit's options]
 """
 
 import argparse
@@ -24,10 +24,10 @@ def lit_rl(*arguments: object) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--config", default="dqn_weighted_pong_fast")
-    parser.add_argument("--seeds", nargs="+", default=[301, 302, 303])
+    parser.add_argument("--seeds", nargs="+", default=range(311, 316))
     options, overrides = parser.parse_known_args()
     rate = 1 / measure("atari-pong", "SB3 DQN", ".")
-    print(f"SB3 at its best: {rate:.0f} steps/s, so {12_500 / rate:.0f} s", flush=True)
+    print(f"SB3 at its best: {rate:.0f} steps/s, so {10_000 / rate:.0f} s for 10,000", flush=True)
     times = []
     for seed in options.seeds:
         run = lit_rl("fit", "--config", options.config, "--seed_everything", seed, *overrides)

@@ -9,6 +9,7 @@ from typing import Any
 
 import psutil
 from joblib.externals.loky import ProcessPoolExecutor
+from tqdm import tqdm
 
 from lit_rl.endings import ENDINGS
 
@@ -39,4 +40,5 @@ def _prepare(parent: int) -> None:
     threading.Thread(target=follow, daemon=True).start()
     for kind in ENDINGS:  # a terminal sends them to both, and the other then ends this one
         signal.signal(kind, signal.SIG_IGN)
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a killed process would leak
     psutil.Process().nice(getattr(psutil, "IDLE_PRIORITY_CLASS", 19))

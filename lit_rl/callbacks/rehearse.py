@@ -32,7 +32,6 @@ class Rehearse(Phase):
     traced = False
     peak_rate = 3e-3
     gate = Gate()
-    ruling = Ruling(False, "")
 
     def meet(self, agent: ContinuousAgent, log: OperatorLog) -> None:
         needs = "E, since F needs NAF or TD3"
@@ -117,4 +116,3 @@ class Rehearse(Phase):
     def _decide(self, ruling: Ruling) -> None:
         tests = [] if self.obstacle else [*self.tests.values()]
         self.outcome = {"improved": ruling.passes, "reason": ruling.reason, "tests": tests}
-        self.ruling = ruling

@@ -67,9 +67,10 @@ class Teacher:
         else:
             phase.meet(agent, log)
         is_watched = not phase.obstacle and len(phase.judges.tape) >= FEWEST_FITTED
+        outcome = phase.outcome or {}
         return Lesson(
-            phase.ruling.reason,
-            policy_state(agent) if phase.ruling.passes else None,
+            outcome.get("reason", ""),
+            policy_state(agent) if outcome.get("improved") else None,
             policy.past.levers if phase.obstacle else tuple(phase.tests),
             Watch(phase.judges.plant) if is_watched else None,
             Usual(log).ranges,
