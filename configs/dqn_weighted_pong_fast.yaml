@@ -19,10 +19,10 @@ model:
     action_gap: 0.6
     lr: 0.002
     lr_end: 0.00015
-    lr_steps: 180000
+    lr_steps: 240000
     optimizer_args: {eps: 0.00001}
     gamma: 0.985
-    n_step: 12
+    n_step: 6
     batch_size: 64
     updates_per_step: 0.0625
     learning_starts: 4000

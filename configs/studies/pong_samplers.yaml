@@ -1,6 +1,5 @@
-# Which sampler wins Pong soonest? The fast recipe with each, on 6-step returns, to +18.
-# It takes about 20 minutes.
-set: {stop.steps: 350000, stop.confirm: false, model.n_step: 6, model.lr_steps: 240000}
+# Which sampler wins Pong soonest? The fast recipe with each, to +18. It takes about 20 minutes.
+set: {stop.steps: 350000, stop.confirm: false}
 grid:
   - {label: uniform, config: dqn_pong_fast}
   - {label: weighted, config: dqn_weighted_pong_fast}
