@@ -88,7 +88,8 @@ def vector_cases(work: Work) -> dict:
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
-        "DQN, two threads": partial(dqn, work, "--threads 2"),
+        "DQN, one thread": partial(dqn, work, "--threads 1"),
+        "DQN, one thread, compiled": partial(dqn, work, f"--threads 1 {COMPILED}"),
     }
 
 
