@@ -3,6 +3,7 @@
 python benchmarks/several_seeds.py
 
 A seed's share of that call takes the place of its own update, and the rest of its step stays.
+A few small operations have no batched form, as torch warns, and run seed by seed.
 """
 
 import time

@@ -31,8 +31,7 @@ class _Deployed(torch.nn.Module):
         interface = self.interface
         if obs.is_floating_point():
             sound = obs.abs() <= LARGEST_READING
-            valid = sound.flatten(1).amin(1)  # `all` would become three nodes
-            obs = obs.where(sound, self.usual)
+            valid, obs = sound.flatten(1).all(1), obs.where(sound, self.usual)
         else:
             valid = torch.ones(obs.shape[0], dtype=torch.bool)
         action = self.network(obs)

@@ -112,14 +112,15 @@ def fit(
     with ExitStack() as stack:
         stack.callback(agent.disconnect)
         # This may fit a plant's model, whose small steps crawl on several threads of busy cores.
-        tune_process(config.threads or 1)
+        torch.set_num_threads(config.threads or 1)
         config.pretrain.connect(agent, config.init_from, settings.resumed)
         steps = config.stop.steps
         require(bool(agent.envs or not steps), "stop.steps", steps, "0, unless env.id is set")
         records = Records(settings.plain, started)
         trainer = _make_trainer(settings, [records, *callbacks])
-        if not config.threads and trainer.strategy.root_device.type == "cpu":
-            tune_process(threads_for(agent, agent.hparams.batch_size, trainer.num_devices))
+        on_cpu = trainer.strategy.root_device.type == "cpu"
+        usual = threads_for(agent, agent.hparams.batch_size, trainer.num_devices) if on_cpu else 1
+        tune_process(config.threads or usual)
         folder = Path()  # only the first rank's counts: Lightning hands it to the others
         if trainer.is_global_zero:
             folder = _open_folder(settings, stack)
