@@ -19,10 +19,9 @@ from lit_rl.accelerate.adam import Adam
 from lit_rl.accelerate.traced import traced
 from lit_rl.callbacks.stopping import Stop
 from lit_rl.replay.batch import Batch
-from lit_rl.workflows.hardware import quieten_lightning, tune_process
+from lit_rl.workflows.hardware import QUIET, quieten_lightning, tune_process
 
 SEEDS = 5
-QUIET = "logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"
 SMALL = {"hidden": [64, 64], "learning_starts": 200, "compile": False}
 AGENTS = {
     "DQN": partial(DQN, "CartPole-v1", batch_size=32, updates_per_step=0.25, **SMALL),
@@ -41,8 +40,7 @@ class Loss(torch.nn.Module):
 
 
 def train(agent, steps: int) -> float:
-    quiet = dict.fromkeys(QUIET, False)
-    trainer = Trainer(accelerator="cpu", max_epochs=-1, callbacks=[Stop(steps)], **quiet)
+    trainer = Trainer(accelerator="cpu", max_epochs=-1, callbacks=[Stop(steps)], **QUIET)
     started = time.perf_counter()
     trainer.fit(agent)
     return time.perf_counter() - started

@@ -16,6 +16,9 @@ from lit_rl.errors import UserError
 LARGE_NETWORK = 500_000
 THREAD_SHARE = 8_000_000  # weights times rows, which keep one more thread busy
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+QUIET: dict[str, Any] = dict.fromkeys(  # a Trainer that prints and writes nothing
+    ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary"), False
+)
 
 
 def _count_weights(agent: torch.nn.Module) -> int:

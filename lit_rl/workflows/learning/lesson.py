@@ -19,10 +19,9 @@ from lit_rl.plant.model import Controller
 from lit_rl.plant.watch import FEWEST_FITTED, Watch
 from lit_rl.policy.loading import policy_in
 from lit_rl.users_code import import_named
-from lit_rl.workflows.hardware import quieten_lightning, tune_process
+from lit_rl.workflows.hardware import QUIET, quieten_lightning, tune_process
 
 VENTURE = 0.25  # or a lever could never go further than the operator happened to take it
-QUIET = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
 
 
 class Lesson(NamedTuple):
@@ -82,9 +81,8 @@ class Teacher:
         phases = [Clone((UPDATES if self.updates is None else self.updates) // 4), phase]
         (course := _OnLog(log, self.spec, phases, self.updates)).connect(agent)
         if phase.is_possible:
-            quiet: dict[str, Any] = dict.fromkeys(QUIET, False)
             callbacks: list[Any] = [course, Stop(steps=0)]
-            Trainer(accelerator="cpu", max_epochs=-1, callbacks=callbacks, **quiet).fit(agent)
+            Trainer(accelerator="cpu", max_epochs=-1, callbacks=callbacks, **QUIET).fit(agent)
 
 
 class _Challenge(Rehearse):
