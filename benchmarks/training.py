@@ -88,6 +88,12 @@ def vector_cases(work: Work) -> dict:
         "DQN": partial(dqn, work),
         "WeightedDQN": partial(dqn, work, model="WeightedDQN"),
         "DQN, compiled": partial(dqn, work, COMPILED),
+    }
+
+
+def wide_cases(work: Work) -> dict:
+    """By default it takes several threads."""
+    return vector_cases(work) | {
         "DQN, one thread": partial(dqn, work, "--threads 1"),
         "DQN, one thread, compiled": partial(dqn, work, f"--threads 1 {COMPILED}"),
     }
@@ -160,7 +166,7 @@ def gpu_cases(work: Work) -> dict:
 
 GROUPS = {
     "cartpole-small": vector_cases(Work("CartPole-v1", [64, 64], 32, 4)),
-    "cartpole-large": vector_cases(Work("CartPole-v1", [256, 256], 256, 4)),
+    "cartpole-large": wide_cases(Work("CartPole-v1", [256, 256], 256, 4)),
     "atari-pong": atari_cases("Pong"),
     "atari-seaquest": atari_cases("Seaquest"),
     "online-1": online_cases("Pendulum-v1"),

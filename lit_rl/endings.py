@@ -3,7 +3,8 @@
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any
 
 ENDINGS = [getattr(signal, x) for x in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, x)]
@@ -16,14 +17,21 @@ class Stopped(BaseException):
 class Endings:
     """A signal breaks into a wait or a read, but never into a write."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self) -> None:
         self.received: int | None = None
         self._waiting = False
+        self._earlier: dict[int, Any] = {}
+
+    def catch(self) -> None:
         for kind in ENDINGS if threading.current_thread() is threading.main_thread() else ():
             if signal.getsignal(kind) is not signal.SIG_IGN:  # as under nohup
-                stack.callback(signal.signal, kind, signal.signal(kind, self._handle))
+                self._earlier[kind] = signal.signal(kind, self._handle)
 
-    def _handle(self, kind: int, _: Any) -> None:
+    def release(self) -> None:
+        while self._earlier:
+            signal.signal(*self._earlier.popitem())
+
+    def _handle(self, kind: int, frame: FrameType | None) -> None:
         self.received = self.received or kind
         if self._waiting:
             self._waiting = False

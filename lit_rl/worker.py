@@ -15,13 +15,20 @@ from lit_rl.endings import ENDINGS
 
 
 class Worker:
-    def __init__(self) -> None:
+    """After `patience` seconds without a job, its process ends and so gives its memory back."""
+
+    def __init__(self, patience: float | None = None) -> None:
+        self.patience = patience
         self._pool: Any = None
 
     def start(self, job: Callable[..., Any], *arguments: Any) -> Future:
         # Unlike the standard library's, this pool does not run the user's script again.
         self._pool = self._pool or ProcessPoolExecutor(
-            1, initializer=_prepare, initargs=(os.getpid(),), env={"OMP_NUM_THREADS": "1"}
+            1,
+            timeout=self.patience,
+            initializer=_prepare,
+            initargs=(os.getpid(),),
+            env={"OMP_NUM_THREADS": "1"},
         )
         return self._pool.submit(job, *arguments)
 

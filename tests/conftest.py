@@ -1,7 +1,11 @@
+import gc
+import signal
+
 import numpy as np
 import pytest
 import torch
 
+from lit_rl.endings import ENDINGS
 from lit_rl.logs import write_log
 
 
@@ -12,11 +16,27 @@ def _trusting_only_what_the_tests_trained(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _not_looking_for_garbage_among_the_imports():
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     yield
     torch.set_flush_denormal(False)  # `fit` turns it on, and Hypothesis cannot work with it
+
+
+@pytest.fixture
+def heard_signals():
+    """A run leaves alone a signal that is ignored, as some are when the tests are under nohup."""
+    handlers = {kind: signal.signal(kind, signal.default_int_handler) for kind in ENDINGS}
+    yield
+    for kind, handler in handlers.items():
+        signal.signal(kind, handler)
 
 
 @pytest.fixture(scope="session")

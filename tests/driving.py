@@ -16,11 +16,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from lit_rl.callbacks.stopping import Stop
 from lit_rl.cli import main
 from lit_rl.workflows.fit import fit as fit_workflow
+from lit_rl.workflows.hardware import QUIET
 
 ROOT = Path(__file__).parents[1]
 MACHINE = (
     "--config naf_pendulum --env.id tests.toys:Machine-v0 --evaluation.every 0 "
     "--model.learning_starts 200"
+)
+CARTPOLE = (
+    "--config dqn_weighted_cartpole --model.learning_starts 200 "
+    "--evaluation.every 400 --evaluation.episodes 2"
 )
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
@@ -59,8 +64,7 @@ def finish(process, code=0, timeout=240):
 def train(agent, steps, *callbacks, seed=0, **options):
     """Under a Trainer of the user's own."""
     seed_everything(seed, verbose=False)
-    quiet = ("logger", "enable_progress_bar", "enable_checkpointing", "enable_model_summary")
-    options = dict.fromkeys(quiet, False) | {"accelerator": "cpu", "max_epochs": -1} | options
+    options = QUIET | {"accelerator": "cpu", "max_epochs": -1} | options
     Trainer(callbacks=[*callbacks, Stop(steps)], **options).fit(agent)
     return agent
 

@@ -28,7 +28,9 @@ def run(line, **names):
         line = line.replace(name, str(value))
     program, *arguments = shlex.split(line, comments=True)
     assert program in ("lit-rl", "./run")
-    if arguments[0] == "fit" and "tb_logs/operator" not in arguments:  # its episodes must be good
+    if arguments[0] == "fit" and "tb_logs/operator" in arguments:  # its episodes must be good
+        arguments += ["--evaluation.episodes=5"]
+    elif arguments[0] == "fit":
         arguments += BRIEF.split() + BRIEF_LOG.split() * ("--pretrain.log" in arguments)
         arguments += ["--stop.steps=0"] * ("naf_offline" in arguments)
     assert main(arguments) == 0

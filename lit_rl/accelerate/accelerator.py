@@ -74,9 +74,8 @@ class Accelerator:
         self.postponed: Callable[[], None] | None = None
         self.look_again()
 
-    def expect(self, done: float, planned: float) -> None:
-        """So many updates of one kind have been made, of so many."""
-        if self.choice.changes_at(done, planned):
+    def expect(self, done: float, planned: float, extendable: bool) -> None:
+        if self.choice.changes_at(done, planned, extendable):
             self.shortcuts, self.postponed = {}, None
 
     def look_again(self) -> None:
@@ -140,7 +139,7 @@ class Accelerator:
                 self._give_up(shortcut, "makes a new function, or another shape, for each call")
         if shortcut.quick and shortcut.in_doubt and not self._still_holds(shortcut):
             assert shortcut.reads
-            self.choice.patience -= 1
+            self.choice.setting_changed()
             if self.choice.insists and shortcut.drops and shortcut.uses < FIRST_WAIT:
                 self._give_up(shortcut, f"reads {shortcut.reads.changed()}, which keeps changing")
             shortcut.drop()

@@ -24,9 +24,14 @@ class CompileChoice:
     def is_due(self) -> bool:
         return self.insists or (self.compiles and self.patience > 0)
 
-    def changes_at(self, done: float, planned: float) -> bool:
+    def setting_changed(self) -> None:
+        self.patience -= 1
+
+    def changes_at(self, done: float, planned: float, extendable: bool) -> bool:
         """So many updates of one kind have been made, of so many."""
         before = self.prepares, self.compiles
+        if not extendable and planned < 2 * LONG_RUN:  # it would end soon after compiling
+            done = 0
         if self.patience > 0:
             self.prepares = planned > LONG_RUN > done >= LONG_RUN * HEAD_START
             self.compiles = done >= LONG_RUN

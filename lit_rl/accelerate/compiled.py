@@ -25,6 +25,7 @@ from lit_rl.files import replacing
 from lit_rl.worker import Worker
 
 DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
+NEXT_BUILD = 30  # seconds that the process waits for another, which spares it its imports
 logger = logging.getLogger(__name__)
 
 
@@ -32,7 +33,7 @@ class Compiler:
     """It builds in a second process, so that training can go on meanwhile."""
 
     def __init__(self) -> None:
-        self.worker = Worker()
+        self.worker = Worker(NEXT_BUILD)
         self.builds: dict[Path, Future] = {}
 
     def prepare(self, function: Function, examples: Sequence[Tensor]) -> tuple[Path, list[Tensor]]:
@@ -57,8 +58,6 @@ class Compiler:
             if not build.done():
                 logger.warning("\nCompiling, once for this machine and network.")
             build.result()
-        if all(own.done() for own in self.builds.values()):
-            self.stop()
         # torch's own wrapper of this loader costs as much for each call as the update itself.
         loaded = torch._C._aoti.AOTIModelPackageLoader(str(path), "model", True, 1, -1)
         return lambda *arguments: loaded.run([part.contiguous() for part in arguments] + held)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, fx
+from torch._guards import TracingContext, tracing
+from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.accelerate.kernels import inference_mode
@@ -26,7 +28,9 @@ def record(
     Its Python runs only here, so whatever varies must be an argument, or a tensor that is changed
     in place.
     """
-    module = make_fx(function, decompositions)(*examples)
+    # Given no mode for its notes on each result, torch makes one each time, at great cost.
+    with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
+        module = make_fx(function, decompositions)(*examples)
     if any(map(_has_varying_shape, module.graph.nodes)):
         raise Untraceable("makes a tensor whose shape depends on the data")
     values = [node.meta.get("val") for node in module.graph.nodes]

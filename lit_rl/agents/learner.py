@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from lit_rl.accelerate.accelerator import Accelerator
-from lit_rl.accelerate.choice import LONG_RUN
 from lit_rl.agents.losses import LossOutput, Objective
 from lit_rl.agents.optimizers import check_schedulers, is_plain, weights_of
 from lit_rl.agents.reporter import LOG_EVERY
@@ -67,12 +66,10 @@ class Learner:
         """It goes by counts at which a burst always ends, so that a resumed run does the same."""
         agent, accelerator = self.agent, self.accelerator
         if offline := agent.stage.offline:
-            done, planned = agent.updates - offline.start, len(offline)
-            # Unlike steps, a phase cannot be extended, so one that ends soon after is left alone.
-            accelerator.expect(done * (planned >= 2 * LONG_RUN), planned)
+            accelerator.expect(agent.updates - offline.start, len(offline), extendable=False)
         else:
             steps, each = agent.steps // LOG_EVERY * LOG_EVERY, agent.hparams.updates_per_step
-            accelerator.expect(steps * each, burst.last_step * each)
+            accelerator.expect(steps * each, burst.last_step * each, extendable=True)
         accelerator.look_again()  # callbacks may have changed anything
 
     def _plan(self, stage: Stage) -> None:

@@ -1,29 +1,23 @@
-"""Ctrl-C and SIGTERM: a request to stop, which even an environment that hangs cannot ignore."""
+"""A signal as a request to stop training, which even an environment that hangs cannot ignore."""
 
 import signal
 import threading
 from types import FrameType
-from typing import Any
 
+from lit_rl.endings import Endings
 from lit_rl.envs.failures import Abandoned, is_in_environment
 
 GRACE = 5.0  # seconds that an environment has to finish its step, and again to close
 
 
-class Signals:
+class Signals(Endings):
     """Lightning's own SIGTERM handler saves nothing, and can hang with several ranks."""
 
     def __init__(self) -> None:
-        self.received: int | None = None
-        self._handlers: dict[signal.Signals, Any] = {}
+        super().__init__()
         self._released = threading.Event()
         self._reminder: threading.Thread | None = None
         self._overdue = False
-
-    def catch(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            kinds = signal.SIGINT, signal.SIGTERM
-            self._handlers = {kind: signal.signal(kind, self._handle) for kind in kinds}
 
     def release(self) -> None:
         if self._reminder:
@@ -31,16 +25,17 @@ class Signals:
             self._reminder.join()
             self._released.clear()
             self._reminder, self._overdue = None, False
-        while self._handlers:
-            signal.signal(*self._handlers.popitem())
+        super().release()
 
     def _handle(self, kind: int, frame: FrameType | None) -> None:
-        self.received = self.received or kind
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # a second Ctrl-C does not wait
+        super()._handle(kind, frame)
+        if signal.SIGINT in self._earlier:  # a second Ctrl-C does not wait
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         if self._overdue and is_in_environment(frame):
             raise Abandoned(
                 f"The environment was still busy {GRACE:g} s after "
-                f"{signal.Signals(self.received).name}, so the run stopped without its answer."
+                f"{signal.Signals(self.received or kind).name}, "
+                "so the run stopped without its answer."
             )
         if not self._reminder and hasattr(signal, "pthread_kill"):
             self._reminder = threading.Thread(target=self._remind, daemon=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from lit_rl.errors import UserError
 from lit_rl.machines.connection import Connection
-from lit_rl.machines.guard import NEAR_A_LIMIT, OUTSIDE_ONLY, Fault, Guard
+from lit_rl.machines.guard import LATE_READ, NEAR_A_LIMIT, OUTSIDE_ONLY, Fault, Guard
 from lit_rl.machines.probing import Probing
 from lit_rl.machines.record import Record
 from lit_rl.machines.window import Row
@@ -15,7 +15,7 @@ from lit_rl.policy.loading import Policy
 
 POLICY, FALLBACK, OPERATOR = "policy", "fallback", "operator"
 LAST_TRIES = 3
-MISLEADING = ("a read came late", OUTSIDE_ONLY)
+MISLEADING = (LATE_READ, OUTSIDE_ONLY)
 logger = logging.getLogger(__name__)
 
 

@@ -20,6 +20,7 @@ TRAVEL = 3  # steps that a lever may take to get where it was sent
 PLAY = 0.02  # of its range, by which it may miss that
 NEAR_A_LIMIT = PAST_LIMIT, HEADING_PAST_LIMIT = "past its limit", "heading past its limit"
 OUTSIDE_ONLY = "outside `only:`"
+LATE_READ = "a read came late"
 NO_READINGS = torch.zeros(1, 0)
 
 

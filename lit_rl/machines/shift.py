@@ -20,7 +20,7 @@ from lit_rl.logs.spec.spec import Spec, read_spec
 from lit_rl.logs.tables.table import name_key
 from lit_rl.machines.connection import Connection, connect
 from lit_rl.machines.controller import Controller, describe
-from lit_rl.machines.guard import Fault, Guard
+from lit_rl.machines.guard import LATE_READ, Fault, Guard
 from lit_rl.machines.record import Record
 from lit_rl.machines.window import Window
 from lit_rl.policy.loading import Policy
@@ -74,7 +74,9 @@ class Shift:
         """`after_step` is called once the levers are set, and has until the next reading."""
         guard, controller = Guard(Window(self.spec), self.log), None
         with ExitStack() as stack:
-            endings = Endings(stack)
+            endings = Endings()
+            stack.callback(endings.release)
+            endings.catch()
             connection = stack.enter_context(closing(connect(self.spec, self.wait or None)))
             with suppress(Stopped):
                 with endings.waiting():
@@ -164,4 +166,4 @@ def _read(connection: Connection, longest: float) -> tuple[dict[str, Any], Fault
         return {}, Fault("a read failed", describe(error))
     except SystemExit as error:
         raise UserError(explain("The connection", error)) from error
-    return read, Fault("a read came late") if time.monotonic() - asked > longest else None
+    return read, Fault(LATE_READ) if time.monotonic() - asked > longest else None

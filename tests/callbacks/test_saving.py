@@ -14,10 +14,9 @@ from lit_rl import DQN, load_policy
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
 from lit_rl.experience.rollouts import Played
-from tests.driving import MACHINE, curves, finish, fit, moved, rows, saved, start
+from tests.driving import CARTPOLE, MACHINE, curves, finish, fit, moved, rows, saved, start
 from tests.toys import Machine
 
-CARTPOLE = "--config dqn_weighted_cartpole --model.learning_starts 200 --evaluation.every 400"
 PONG = (
     "--config dqn_weighted_pong_fast --env.num_envs 2 --model.learning_starts 100 "
     "--model.replay_size 300 --model.target_sync 90 --model.epsilon_steps 200 "
@@ -51,16 +50,16 @@ def test_a_resumed_run_equals_an_unbroken_one(config, monkeypatch, caplog):
 
 
 class Interrupt(BurstCallback):
-    at = None
+    at, kind = None, signal.SIGINT
 
     def after_burst(self, agent, burst):
         if Interrupt.at and agent.updates >= Interrupt.at:
             Interrupt.at = None
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(self.kind)
 
 
 @pytest.mark.parametrize("method", ["C", "E"])
-def test_ctrl_c_in_each_phase_changes_nothing(method, half_log):
+def test_ctrl_c_in_each_phase_changes_nothing(method, half_log, heard_signals):
     config = (
         f"{MACHINE} --env.simulated true --model.noise ou --model.learning_starts 10 "
         f"--pretrain.log {half_log} --pretrain.method {method} --pretrain.updates 300 "
@@ -77,6 +76,16 @@ def test_ctrl_c_in_each_phase_changes_nothing(method, half_log):
     assert stopped_at == [("interrupted", updates) for updates in (250, 550, 600, 680)]
     assert_same_run(whole, broken)
     assert curves(whole / "pretraining") == curves(broken / "pretraining")
+
+
+def test_a_closed_terminal_saves_the_run_unless_it_is_under_nohup(heard_signals, monkeypatch):
+    monkeypatch.setattr(Interrupt, "kind", signal.SIGHUP)
+    config = f"{MACHINE} --stop.steps 1500 --trainer.callbacks+={__name__}.Interrupt"
+    Interrupt.at = 1
+    assert 200 < saved(fit(config))["steps"] < 1500
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    Interrupt.at = 1
+    assert saved(fit(config))["steps"] == 1500
 
 
 def wait_for_episodes(run, count):

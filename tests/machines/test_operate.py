@@ -9,7 +9,6 @@ import polars as pl
 import pytest
 
 from lit_rl import read_log
-from lit_rl.endings import ENDINGS
 from lit_rl.errors import UserError
 from lit_rl.machines.guard import CALM
 from lit_rl.workflows.operate import operate
@@ -68,17 +67,13 @@ class Wired:
 
 
 @pytest.fixture
-def run(clone, table):
+def run(clone, table, heard_signals):
     def run(plan=(None, 0, 0), steps=50, mode="control", **keys):
         Wired.plan = plan
         spec = write_spec(".", table, **LIVE | keys)
         return operate(clone, spec, "record.csv", mode, steps, overwrite=True)
 
-    # `operate` leaves alone a signal that is ignored, as some are under nohup.
-    handlers = {kind: signal.signal(kind, signal.default_int_handler) for kind in ENDINGS}
-    yield run
-    for kind, handler in handlers.items():
-        signal.signal(kind, handler)
+    return run
 
 
 # Steps from a fault's start until it can be seen. In the log, this sensor stands for two at most.

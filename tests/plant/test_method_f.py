@@ -88,7 +88,9 @@ def test_an_environment_with_other_readings_is_refused(run, capsys):
     assert "the readings temp, target" in refusal(capsys, f"{command} --stop.steps 5")
 
 
-def test_stopped_in_the_rehearsal_it_acts_as_the_clone_and_resumes_exactly(run, spec):
+def test_stopped_in_the_rehearsal_it_acts_as_the_clone_and_resumes_exactly(
+    run, spec, heard_signals
+):
     Interrupt.at = 920
     halves = fit(f"{OFFLINE} {spec} --trainer.callbacks+={Interrupt.__module__}.Interrupt")
     weights = saved(halves)["state_dict"]

@@ -17,8 +17,9 @@ from lit_rl.logs import write_log
 from lit_rl.replay.samplers import WeightedSampler
 from lit_rl.workflows.evaluate import evaluate
 from lit_rl.workflows.hardware import choose_devices
-from tests.callbacks.test_saving import CARTPOLE, PONG, assert_same_run
+from tests.callbacks.test_saving import PONG, assert_same_run
 from tests.driving import (
+    CARTPOLE,
     MACHINE,
     AllTraced,
     finish,

@@ -9,11 +9,10 @@ import torch
 from lightning import Callback
 
 from tests.callbacks.test_saving import assert_same_run, wait_for_episodes
-from tests.driving import MACHINE, finish, moved, rows, saved, start
+from tests.driving import CARTPOLE, MACHINE, finish, moved, rows, saved, start
 
 DDP = "--trainer.strategy ddp --trainer.devices 2 --trainer.accelerator cpu"
 DUMP = "--trainer.callbacks+=tests.workflows.test_ranks.DumpEachRank"
-CARTPOLE = "--config dqn_weighted_cartpole --model.learning_starts 200 --evaluation.every 400"
 
 
 class DumpEachRank(Callback):
