@@ -7,7 +7,7 @@ model:
     hidden: [128, 128]
     lr: 0.002
     policy_rate: 0.2
-    n_step: 4
+    n_step: 5
     batch_size: 128
     updates_per_step: 2
     prediction: 10

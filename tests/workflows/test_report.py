@@ -8,6 +8,8 @@ import yaml
 
 from lit_rl.errors import UserError
 from lit_rl.workflows.report import report
+from lit_rl.workflows.reports.curves import draw_task
+from lit_rl.workflows.reports.runs import find_groups
 from lit_rl.workflows.reports.statistics import difference, interquartile_mean
 
 
@@ -110,3 +112,13 @@ def test_equal_settings_are_seldom_called_different():
 def test_a_folder_without_runs_is_refused():
     with pytest.raises(UserError, match="holds no runs"):
         report(".")
+
+
+def test_a_long_label_leaves_the_curves_their_room():
+    for rate in ("a/long/path/" * 20, 1):
+        write_run("a", 0, [1, 2], lr=rate)
+    (_, figure), *_ = draw_task(find_groups(Path("runs"))[0])
+    figure.draw_without_rendering()
+    (axes,) = figure.axes
+    assert axes.get_position().width > 0.8
+    assert axes.get_legend().get_window_extent().width < axes.get_window_extent().width

@@ -1,5 +1,6 @@
 """Learning curves: the mean over seeds, in a band of one standard deviation."""
 
+import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ from lit_rl.workflows.reports.runs import Group
 
 POINTS = 300
 MOST_LINES = 6
+LABEL_WIDTH = 60  # characters
 RETURN = f"return (mean of {WINDOW} episodes)"
 CURVES = {  # a run's table, x, y, and what y is
     "steps": ("episodes", "steps", "moving", RETURN),
@@ -45,13 +47,15 @@ def _draw(groups: list[Group], table: str, x: str, y: str, meaning: str) -> Figu
         axes.fill_between(
             grid, middle - spread, middle + spread, color=f"C{colour}", alpha=0.15, lw=0
         )
-        labels.append(f"{group.label} (n={len(tables)})")
+        labels.append(textwrap.fill(f"{group.label} (n={len(tables)})", LABEL_WIDTH))
     if not lines:
         return None
     axes.set(xlabel=x, ylabel=meaning)
     axes.set_title(groups[0].task, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
-    for text in axes.legend(lines, labels, fontsize="small").get_texts():
+    legend = axes.legend(lines, labels, fontsize="small")
+    legend.set_in_layout(False)  # or a large one would squeeze the curves away
+    for text in legend.get_texts():
         text.set_parse_math(False)
     return figure
