@@ -1,6 +1,6 @@
 """TD3 beside Stable-Baselines3's SAC and TD3, by return and time after 50,000 steps of MuJoCo.
 
-python benchmarks/mujoco_returns.py OUT [--tasks Hopper ...] [--seeds 34 ...] [--agents ours ...]
+python benchmarks/mujoco_returns.py OUT [--tasks Hopper ...] [--seeds 31 ...] [--agents ours ...]
 
 Needs the `benchmarks` extra. Each run has one thread, and is scored on the same ten starts without
 noise. It is kept in OUT, so a study that is stopped goes on.
@@ -86,7 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--agents", nargs="+", default=AGENTS, choices=AGENTS)
-    parser.add_argument("--seeds", nargs="*", type=int, default=[34, 35, 36])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[31, 32, 33])
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

@@ -5,15 +5,11 @@ model:
   class_path: TD3
   init_args:
     hidden: [128, 128]
-    lr: 0.002
-    policy_rate: 0.2
-    n_step: 5
+    n_step: 2
     batch_size: 128
-    updates_per_step: 2
-    prediction: 10
-    effort: 0.1
-    noise_scale: 0.2
-    tau: 0.04
+    updates_per_step: 3
+    policy_delay: 3
+    tau: 0.03
     policy_tau: 0.01
     learning_starts: 2000
     replay_size: 1000000

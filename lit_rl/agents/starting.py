@@ -29,9 +29,6 @@ def start_from(agent: OffPolicyAgent, state: dict[str, Any]) -> None:
     for key in NETWORK_KEYS:
         theirs, ours = settings.get(key), agent.hparams.get(key)
         require(ours == theirs, f"model.{key}", ours, f"{theirs}, as in init_from")
-    theirs, ours = settings.get("prediction", 0), agent.hparams.get("prediction", 0)
-    needs = f"{'above 0' if theirs else 0}, as in init_from, since it shapes the critics"
-    require(bool(ours) == bool(theirs), "model.prediction", ours, needs)
     # The A-network does not matter to the policy, so one that differs starts afresh.
     alike = all(settings.get(key) == agent.hparams.get(key) for key in PREDICTOR_KEYS)
     if settings.get("predict") == "future":  # it reads an action for each step

@@ -1,6 +1,5 @@
 """Twin delayed deterministic policy gradients (Fujimoto, van Hoof and Meger, 2018)."""
 
-from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -17,7 +16,6 @@ from lit_rl.replay.batch import Batch
 
 WARM_UP_NOISE = 0.7  # half ranges: about as wide as uniform actions
 NOISE_CUT = 2  # deviations
-LEAST_CHANGE = 1e-3  # deviations: less is not blown up
 
 
 class TD3(ContinuousAgent):
@@ -26,32 +24,19 @@ class TD3(ContinuousAgent):
     Args:
         policy_delay: The critics' updates for each of μ's.
         target_noise: Blurs the next action in a target, so that μ cannot exploit a narrow peak.
-        policy_rate: μ's learning rate, as a share of `lr`.
-        effort: What μ pays for the mean square of its action, in typical rewards.
-        prediction: The weight of the critics' error in predicting how the state changes.
     """
 
     def __init__(
-        self,
-        *args: Any,
-        policy_delay: int = 2,
-        target_noise: float = 0.2,
-        policy_rate: float = 1.0,
-        effort: float = 0.0,
-        prediction: float = 0.0,
-        **kwargs: Any,
+        self, *args: Any, policy_delay: int = 2, target_noise: float = 0.2, **kwargs: Any
     ) -> None:
         super().__init__(*args, **kwargs)
-        require_positive("model", policy_delay=policy_delay, policy_rate=policy_rate)
-        require_not_negative(
-            "model", target_noise=target_noise, effort=effort, prediction=prediction
-        )
+        require_positive("model", policy_delay=policy_delay)
+        require_not_negative("model", target_noise=target_noise)
 
     def build(self, interface: Interface) -> None:
         super().build(interface)
         form = self.sizes, len(self.middle), self.hparams.layer_norm, self.hparams.encoder
-        predicts = self.hparams.prediction > 0
-        self.critic = nn.ModuleList([ActionValue(*form, predicts), ActionValue(*form, predicts)])
+        self.critic = nn.ModuleList([ActionValue(*form), ActionValue(*form)])
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
 
     @property
@@ -59,10 +44,9 @@ class TD3(ContinuousAgent):
         return super().noise_scale if self.calibrated else WARM_UP_NOISE
 
     def objectives(self) -> dict[str, Objective]:
-        delay, rate = self.hparams.policy_delay, self.hparams.policy_rate
         return {
             "critic": Objective(self.critic_loss, [self.critic]),
-            "actor": Objective(self.actor_loss, [self.mu], every=delay, lr_factor=rate),
+            "actor": Objective(self.actor_loss, [self.mu], every=self.hparams.policy_delay),
         }
 
     def loss(self, batch: Batch) -> LossOutput:
@@ -71,23 +55,9 @@ class TD3(ContinuousAgent):
 
     def critic_loss(self, batch: Batch) -> LossOutput:
         state, action = self.scaler(batch.obs), self.scaled(batch.action).clamp_(-1, 1)
-        if not self.hparams.prediction:
-            return self._td_loss([own(state, action) for own in self.critic], batch)
-        outputs = [own.value_and_change(state, action) for own in self.critic]
-        values, changes = zip(*outputs, strict=True)
-        miss = (torch.stack(changes) - self._change(state, batch)).square().mean()
-        prediction = LossOutput(miss, None, {"loss/prediction": miss})
-        return self._td_loss(values, batch) + prediction * self.hparams.prediction
-
-    def _td_loss(self, values: Sequence[Tensor], batch: Batch) -> LossOutput:
-        errors = torch.stack([*values]) - self.td_target(batch)
+        errors = torch.stack([own(state, action) for own in self.critic]) - self.td_target(batch)
         loss = batch.mean(errors.square())
         return LossOutput(loss, errors.detach().abs().amax(0), {"loss/td": loss})
-
-    def _change(self, state: Tensor, batch: Batch) -> Tensor:
-        """Over one step, in units of each reading's usual change, so that slow ones count too."""
-        change = self.scaler(batch.next_frame) - state
-        return change * (change.square().mean(0) + LEAST_CHANGE**2).rsqrt()
 
     @torch.no_grad()
     def td_target(self, batch: Batch) -> Tensor:
@@ -105,10 +75,7 @@ class TD3(ContinuousAgent):
         beyond = (mu - mu.clamp(-1, 1)).detach()
         held = {name: weight.detach() for name, weight in critic.named_parameters()}
         value = functional_call(critic, held, (state, mu - beyond)).mean()
-        cost = (mu * beyond).sum(1).mean()
-        if effort := self.hparams.effort:
-            cost = cost + effort * mu.square().mean()
-        return LossOutput(cost - value, None, {"value/policy": value})
+        return LossOutput((mu * beyond).sum(1).mean() - value, None, {"value/policy": value})
 
     def rescale_values(self, factor: float) -> None:
         for own in (*self.critic, *self.critic_target):

@@ -115,34 +115,18 @@ class Critic(_Network):
 
 
 class ActionValue(_Network):
-    """TD3's Q(s, a), where the action's limits are ±1.
-
-    If it `predicts`, it is an A-network too: further outputs tell how the state will change.
-    """
+    """TD3's Q(s, a), where the action's limits are ±1."""
 
     def __init__(
-        self,
-        sizes: Sequence[int],
-        actions: int,
-        layer_norm: bool,
-        encoder: Plugin | None = None,
-        predicts: bool = False,
+        self, sizes: Sequence[int], actions: int, layer_norm: bool, encoder: Plugin | None = None
     ) -> None:
-        super().__init__(sizes, layer_norm, 1 + sizes[0] * predicts, encoder, further=actions)
+        super().__init__(sizes, layer_norm, 1, encoder, further=actions)
 
     def forward(self, state: Tensor, action: Tensor) -> Tensor:  # type: ignore[override]
-        return self._outputs(state, action, 1).squeeze(1) * VALUE_GAIN
-
-    def value_and_change(self, state: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        outputs = self._outputs(state, action)
-        return outputs[:, 0] * VALUE_GAIN, outputs[:, 1:]
-
-    def _outputs(self, state: Tensor, action: Tensor, first: int | None = None) -> Tensor:
-        first = first if first != self.last.out_features else None  # slicing costs calls
-        return MLP.forward(self, torch.cat([self.see(state), action], 1), first)
+        return MLP.forward(self, torch.cat([self.see(state), action], 1)).squeeze(1) * VALUE_GAIN
 
     @torch.no_grad()
     def rescale(self, factor: float) -> None:
         """From now on give `factor * Q`."""
         for part in self.last.parameters():
-            part[:1] *= factor
+            part.mul_(factor)

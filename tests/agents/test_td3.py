@@ -5,9 +5,8 @@ import torch
 from lit_rl import TD3
 from lit_rl.callbacks.phases import TetheredQ
 from lit_rl.callbacks.pretraining import Pretraining
-from lit_rl.networks.actor_critic import ActionValue
 from lit_rl.workflows.evaluate import evaluate
-from tests.driving import AllTraced, fit, moved, refusal, saved, train
+from tests.driving import AllTraced, fit, moved, saved, train
 
 ON_MACHINE = "--model TD3 --env.id tests.toys:Machine-v0 --model.gamma 0.5"
 
@@ -53,38 +52,8 @@ def test_mu_climbs_the_first_critic_and_leaves_it_alone(mu, gradient):
     assert agent.critic[0].line.grad is None
 
 
-def test_effort_pulls_mu_to_the_middle_and_it_has_its_own_rate():
-    agent, batch = with_lines(0.5, (0.0, 2.0), (0.0, 2.0), effort=3, lr=0.01, policy_rate=0.2)
-    agent.actor_loss(batch).loss.backward()
-    assert agent.mu.last.bias.grad.item() == pytest.approx(3 * 2 * 0.5 - 2)
-    assert [own.param_groups[0]["lr"] for own in agent.trainer.optimizers] == [0.01, 0.002]
-
-
-def test_the_critics_predict_each_readings_change_in_its_usual_size():
-    agent = train(TD3("Pendulum-v1", prediction=10), 2)
-    for critic in agent.critic:
-        critic.last.weight.data.zero_()
-        critic.last.bias.data[1:] = torch.tensor([1.0, 1, 2])
-    agent.scaler = torch.nn.Identity()
-    change = torch.tensor([[50.0, 1, 0], [50, -1, 0]])  # of which the sizes are 50, 1 and none
-    batch = agent.storage.gather(np.arange(2))
-    loss, _, metrics = agent.critic_loss(batch._replace(next_frame=batch.obs + change))
-    assert metrics["loss/prediction"].item() == pytest.approx((0 + 0 + 0 + 4 + 4 + 4) / 6)
-    assert loss.item() == pytest.approx(metrics["loss/td"].item() + 10 * 2)
-
-
-def test_other_units_of_reward_change_the_value_and_not_the_prediction():
-    critic, inputs = ActionValue([3, 8], 1, True, predicts=True), torch.ones(1, 4).split(3, 1)
-    value, change = critic.value_and_change(*inputs)
-    critic.rescale(4)
-    torch.testing.assert_close(critic.value_and_change(*inputs), (4 * value, change))
-    torch.testing.assert_close(critic(*inputs), 4 * value)
-
-
-@pytest.mark.parametrize("prediction", [0, 1])
-def test_it_learns_in_traces_with_mu_stepping_less_often(prediction):
-    settings = {"learning_starts": 100, "policy_delay": 3, "prediction": prediction}
-    agent = TD3("tests.toys:Machine-v0", gamma=0.5, **settings)
+def test_it_learns_in_traces_with_mu_stepping_less_often():
+    agent = TD3("tests.toys:Machine-v0", gamma=0.5, learning_starts=100, policy_delay=3)
     train(agent, 1000, AllTraced())
     counts = [next(iter(own.state.values()))["step"] for own in agent.trainer.optimizers]
     assert counts == [900, 300]
@@ -100,16 +69,6 @@ def test_every_method_pretrains_it_and_goes_online(method, half_log):
         assert min(evaluate(run, episodes=3).returns) > -1.5
     offline = {"A": 240, "B": 60}.get(method, 300)
     assert saved(run)["training"]["updates"] == offline + 20
-
-
-def test_the_recipe_for_robots_learns_from_a_log_and_starts_another_run(half_log, capsys):
-    recipe = "--config td3_mujoco --env.id tests.toys:Machine-v0 --evaluation.every 0"
-    pretrain = f"--pretrain.log {half_log} --pretrain.method E --pretrain.updates 60"
-    run = fit(f"{recipe} {pretrain} --model.learning_starts 10 --stop.steps 30")
-    assert min(evaluate(run, episodes=3).returns) > -1.5
-    assert saved(fit(f"--init_from {run} --model.prediction 3 --stop.steps 5"))["steps"] == 5
-    said = refusal(capsys, f"fit --init_from {run} --model.prediction 0 --stop.steps 5")
-    assert "model.prediction is 0.0, but must be above 0, as in init_from" in said
 
 
 def test_a_frozen_policy_stays_the_clone_while_its_critics_learn(half_log):
