@@ -25,6 +25,11 @@ from lit_rl.files import replacing
 from lit_rl.worker import Worker
 
 DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
+OPTIONS = {
+    "fallback_random": True,  # its own normal draws are one at a time, and five times as slow
+    "pattern_matcher": False,  # which would put each bias back into its product
+    "aot_inductor.enable_line_tables": False,
+}
 NEXT_BUILD = 30  # seconds that the process waits for another, which spares it its imports
 logger = logging.getLogger(__name__)
 
@@ -71,7 +76,7 @@ def _cache_path(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
     forms = [(tensor.dtype, tensor.shape, tensor.stride()) for tensor in inputs]
     # The code is made for this very processor, and a home folder may be shared among machines.
     machine = platform.node(), torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    digest = hashlib.sha256(repr((graph.code, forms, machine, torch.__version__)).encode())
+    digest = hashlib.sha256(repr((graph.code, forms, machine, OPTIONS, torch.__version__)).encode())
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return cache / "lit_rl" / f"{digest.hexdigest()[:32]}.pt2"
 
@@ -89,7 +94,9 @@ def _build(job: bytes, path: Path, threads: int) -> None:
         try:
             with torch.no_grad(), replacing(path, locked=True) as partial:
                 program = torch.export.export(graph, tuple(inputs))
-                aoti_compile_and_package(program, package_path=str(partial))
+                aoti_compile_and_package(
+                    program, package_path=str(partial), inductor_configs=dict(OPTIONS)
+                )
         except RuntimeError as error:
             cause = str(error).strip().splitlines()[0]
             raise UserError(f"model.compile needs a C++ compiler, and failed: {cause}") from error

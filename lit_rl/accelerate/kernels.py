@@ -72,12 +72,17 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
-# torch's compiler takes that only where the weights never change, so it is shown an op of ours.
+def _bias_afterwards(bias: Tensor, x: Tensor, weight: Tensor, **factors: float) -> Any:
+    """Compiled, it joins the next kernel for nothing, where `addmm` first copies it to each row."""
+    return NotImplemented if factors else x.mm(weight) + bias
+
+
+# torch's compiler takes `_product` only for weights that never change, so it sees an op of ours.
 _library = torch.library.Library("lit_rl", "DEF")
 _library.define("product(Tensor x, Tensor weight, Tensor? bias) -> Tensor")
 _library.impl("product", _product, "CPU")
 _library.impl("product", F.linear, "Meta")
-DECOMPOSITIONS: dict[Any, Callable] = {}
+DECOMPOSITIONS: dict[Any, Callable] = {torch.ops.aten.addmm.default: _bias_afterwards}
 if HAS_ONEDNN:
     DECOMPOSITIONS[torch.ops.mkldnn._linear_pointwise.default] = lambda x, weight, bias, *_: (
         torch.ops.lit_rl.product(x, weight, bias)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_rl.networks.encoders import users_network
-from lit_rl.networks.layers import Head
+from lit_rl.networks.layers import Head, full_linear
 from lit_rl.networks.mlp import MLP
 from lit_rl.plugins import Plugin
 
@@ -59,7 +59,7 @@ class Actor(_Network):
 class Critic(_Network):
     """NAF's V(s), and the lower-triangular L(s) whose L Lᵀ is P(s)."""
 
-    rows: Tensor
+    rows: Tensor  # one-hot, for each element below L's diagonal
     columns: Tensor
 
     def __init__(
@@ -69,8 +69,10 @@ class Critic(_Network):
         widths = [1, actions, len(rows)]  # V, L's diagonal, L below it
         super().__init__(sizes, layer_norm, sum(widths), encoder)
         self.widths = widths
-        self.register_buffer("rows", rows, persistent=False)
-        self.register_buffer("columns", columns, persistent=False)
+        # A product with these is several times as quick as a gather or a scatter.
+        places = torch.eye(actions)
+        self.register_buffer("rows", places[:, rows].t(), persistent=False)
+        self.register_buffer("columns", places[columns].t(), persistent=False)
 
     def value(self, state: Tensor) -> Tensor:
         return self(state, 1).squeeze(1)  # L's rows are most of the work
@@ -97,8 +99,8 @@ class Critic(_Network):
             """Lᵀ offset, without ever building L."""
             if not self.widths[2]:
                 return diagonal * offset
-            rest = below * offset.index_select(1, self.rows)
-            return (diagonal * offset).index_add(1, self.columns, rest)
+            rest = below * full_linear(offset, self.rows)
+            return full_linear(rest, self.columns).addcmul(diagonal, offset)
 
         best = mu.detach().clamp(-1, 1)
         low = (best - spread).clamp_(min=-1)
@@ -110,7 +112,7 @@ class Critic(_Network):
         variance = reach.mul_(reach)
         excess = shortfall.addcmul(diagonal * variance, diagonal, value=-1).sum(1)
         if self.widths[2]:
-            excess = excess - (below * variance.index_select(1, self.rows) * below).sum(1)
+            excess = excess - (below * full_linear(variance, self.rows) * below).sum(1)
         return value.squeeze(1).sub(excess, alpha=0.5)
 
 

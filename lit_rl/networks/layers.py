@@ -18,10 +18,15 @@ class Head(nn.Linear):
         """The first outputs, or all."""
         weight, bias = self.weight, self.bias
         parts = (weight[:outputs], bias[:outputs]) if outputs else (weight, bias)
-        if not is_any_autocast_on():
-            return linear(input, *parts)
-        with torch.autocast(input.device.type, enabled=False):
-            return linear(input.float(), *parts)
+        return full_linear(input, *parts)
+
+
+def full_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """In float32, whatever the run's precision."""
+    if not is_any_autocast_on():
+        return linear(x, weight, bias)
+    with torch.autocast(x.device.type, enabled=False):
+        return linear(x.float(), weight, bias)
 
 
 class Convolution(nn.Conv2d):

@@ -70,7 +70,8 @@ def test_q_equals_the_papers_formula_in_value_and_gradient():
     critic, state = Critic([2, 8], 4, True), torch.randn(1, 2)
     action, mu = torch.rand(1, 4), torch.rand(1, 4).requires_grad_()
     value, diagonal, below = critic(state)[0].split([1, 4, 6])
-    lower = nn.functional.softplus(diagonal).diag().index_put((critic.rows, critic.columns), below)
+    places = tuple(torch.tril_indices(4, 4, offset=-1))
+    lower = nn.functional.softplus(diagonal).diag().index_put(places, below)
     expected = value - 0.5 * (action - mu) @ lower @ lower.T @ (action - mu)[0]
     q = critic.q(state, action, mu)
     torch.testing.assert_close(q, expected)
