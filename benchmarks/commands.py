@@ -151,7 +151,14 @@ def act(kind: str, side: str) -> float:
 
     on_run(f"export RUN --out {kind}.onnx --overwrite", kind)
     session = onnxruntime.InferenceSession(f"{kind}.onnx")
-    return time_calls(partial(session.run, None, {"observation": obs[None]}))
+    if side == "exported":
+        return time_calls(partial(session.run, None, {"observation": obs[None]}))
+    binding, share = session.io_binding(), onnxruntime.OrtValue.ortvalue_from_numpy
+    binding.bind_ortvalue_input("observation", share(obs[None]))
+    answers = session.run(None, {"observation": obs[None]})
+    for name, answer in zip(("action", "valid"), answers, strict=True):
+        binding.bind_ortvalue_output(name, share(answer))
+    return time_calls(partial(session.run_with_iobinding, binding))
 
 
 def load() -> float:
@@ -194,7 +201,7 @@ for kind in CONFIGS:
         "lit_rl": partial(on_run, "export RUN --out policy.onnx --overwrite", kind),
     }
     GROUPS[f"act-{kind}"] = {
-        side: partial(act, kind, side) for side in ("SB3", "lit_rl", "exported")
+        side: partial(act, kind, side) for side in ("SB3", "lit_rl", "exported", "bound")
     }
 for part in ("save", "resume"):
     for frames in (4000, 40_000):

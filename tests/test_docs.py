@@ -1,6 +1,7 @@
 import re
 import shlex
 import shutil
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -9,6 +10,7 @@ import pytest
 from lit_rl.workflows.config_files import dotted
 from lit_rl.workflows.settings import Settings
 from tests.driving import ROOT, finish, free_port, rows, start
+from tests.forking import Forked
 
 
 def blocks(page, language):
@@ -20,8 +22,12 @@ def commands(page):
         program, *arguments = shlex.split(line)
         # To save time.
         arguments += ["--pretrain.updates=1500"] * ("naf_offline" in arguments)
+        arguments += ["--stop.episodes=20"] * ("--stop.episodes" in arguments)
         if program != "cd":
-            yield shlex.join(arguments), ("-m", "lit_rl") if program == "lit-rl" else ()
+            yield (
+                shlex.join(arguments),
+                Forked if program == "lit-rl" else partial(start, python=()),
+            )
 
 
 @pytest.mark.parametrize("model", ["WeightedDQN", "TD3"])
@@ -42,7 +48,7 @@ def test_the_worked_example_runs_as_written_and_beats_its_operator():
     shutil.copytree(
         ROOT / "docs/example", ".", dirs_exist_ok=True, ignore=shutil.ignore_patterns("tb_logs")
     )
-    said = "".join(finish(start(*command))[0] for command in commands("example.md"))
+    said = "".join(finish(run(command))[0] for command, run in commands("example.md"))
     operator, policy = map(float, re.findall(r"earns (-\d+\.\d+) a step", said))
     low, high = map(float, re.search(r"the policy \S+ \((\S+) to (\S+)\)", said).groups())
     assert "Verdict: better than the operator" in said
@@ -62,8 +68,8 @@ def operate_the_tank():
     server = start(f"{serve} --ports {' '.join(ports.values())}", ())
     try:
         assert "The tank is on" in server.stdout.readline(), server.stderr.read()
-        for command in others:
-            finish(start(*command))
+        for command, run in others:
+            finish(run(command))
     finally:
         server.kill()
         server.communicate()

@@ -12,7 +12,8 @@ from lit_rl.accelerate.compiled import Compiler
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
 from tests.callbacks.test_saving import assert_same_run
-from tests.driving import MACHINE, AllTraced, curves, finish, fit, moved, saved, start, train
+from tests.driving import MACHINE, AllTraced, curves, finish, fit, moved, saved, train
+from tests.forking import Forked
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
@@ -61,9 +62,23 @@ def test_weighted_dqn_tells_its_sampler_and_its_curves_the_same():
         assert compiled == pytest.approx(plain, rel=1e-3)
 
 
+@needs_compiler
+def test_machine_code_draws_the_noise_that_python_would():
+    def blurred(x):
+        return [x + torch.randn_like(x)]
+
+    compiler, x = Compiler(), torch.ones(8, 4)
+    code = compiler.compiled(blurred, [x])
+    compiler.stop()
+    torch.manual_seed(0)
+    drawn = code(x)
+    torch.manual_seed(0)
+    torch.testing.assert_close(drawn, blurred(x))
+
+
 def test_a_missing_compiler_is_named(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    _, said = finish(start(f"fit {MACHINE} --model.compile true --stop.steps 1"), 1)
+    _, said = finish(Forked(f"fit {MACHINE} --model.compile true --stop.steps 1"), 1)
     assert "lit-rl fit: model.compile needs a C++ compiler" in said
     assert "Traceback" not in said
 

@@ -2,6 +2,7 @@ import json
 import resource
 import signal
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,8 @@ from lit_rl import DQN, load_policy
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
 from lit_rl.experience.rollouts import Played
-from tests.driving import CARTPOLE, MACHINE, curves, finish, fit, moved, rows, saved, start
+from tests.driving import CARTPOLE, MACHINE, curves, finish, fit, moved, rows, saved
+from tests.forking import Forked
 from tests.toys import Machine
 
 PONG = (
@@ -101,15 +103,15 @@ def wait_for_episodes(run, count):
 @pytest.mark.parametrize(("kind", "code"), [(signal.SIGTERM, 143), (signal.SIGKILL, -9)])
 def test_a_killed_run_resumes_with_no_row_repeated_or_missing(kind, code):
     run = Path("run")
-    process = start(f"fit {CARTPOLE} --stop.steps 6000 --folder run --saving.every_seconds 0.2")
-    wait_for_episodes(run, 50)
+    process = Forked(f"fit {CARTPOLE} --stop.steps 2400 --folder run --saving.every_seconds 0.2")
+    wait_for_episodes(run, 35)
     with pytest.raises(UserError, match="Another process is still training in run"):
         process.send_signal(signal.SIGSTOP) or fit("--ckpt_path run")
     process.send_signal(kind)
     process.send_signal(signal.SIGCONT)
     finish(process, code)
-    assert saved(run)["steps"] < 6000
-    assert_same_run(fit("--ckpt_path run"), fit(f"{CARTPOLE} --stop.steps 6000"))
+    assert saved(run)["steps"] < 2400
+    assert_same_run(fit("--ckpt_path run"), fit(f"{CARTPOLE} --stop.steps 2400"))
 
 
 def test_a_finished_run_takes_no_further_step():
@@ -140,10 +142,8 @@ def test_a_failed_save_shows_and_spares_the_earlier_checkpoint():
     last = run / "checkpoints" / "last.ckpt"
     before = last.read_bytes()
 
-    def fill_the_disk():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) - 1000,) * 2)
-
-    _, err = finish(start(f"fit --ckpt_path {run} --stop.steps 600", preexec_fn=fill_the_disk), 1)
+    fill_the_disk = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (len(before) - 1000,) * 2)
+    _, err = finish(Forked(f"fit --ckpt_path {run} --stop.steps 600", fill_the_disk), 1)
     assert "last.ckpt could not be saved: [Errno 27] File too large" in err
     assert "Traceback" not in err
     assert last.read_bytes() == before

@@ -14,7 +14,8 @@ import pytest
 from lit_rl import DQN, NAF
 from lit_rl.errors import UserError
 from lit_rl.workflows.evaluate import evaluate
-from tests.driving import MACHINE, finish, fit, refusal, rows, saved, start, train
+from tests.driving import MACHINE, finish, fit, refusal, rows, saved, train
+from tests.forking import Forked
 from tests.toys import Machine
 
 
@@ -101,8 +102,8 @@ def test_a_reward_in_an_array_is_taken_as_gymnasium_takes_it():
 
 @pytest.mark.parametrize("simulated", ["false", "true"])
 def test_sigterm_ends_an_environment_that_hangs(simulated):
-    process = start(f"fit {FAULTY} hang --env.simulated {simulated}")
-    while not Path("hanging").exists() and process.poll() is None:
+    process = Forked(f"fit {FAULTY} hang --env.simulated {simulated}")
+    while not Path("hanging").exists() and process.returncode is None:
         time.sleep(0.05)
     process.send_signal(signal.SIGTERM)
     _, said = finish(process, 1, timeout=30)

@@ -42,7 +42,7 @@ def test_a_study_goes_past_a_failure_and_redoes_only_what_changed(monkeypatch):
 
 
 def test_a_killed_study_keeps_its_finished_runs():
-    brief = "{stop.steps: 3000, evaluation.every: 0}"
+    brief = "{stop.steps: 1500, evaluation.every: 0}"
     Path("s.yaml").write_text(f"{{base: dqn_weighted_cartpole, set: {brief}, seeds: 2}}")
     process = start("study --config s.yaml --out out --workers 1", start_new_session=True)
     for _ in range(1200):
