@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from lit_rl.accelerate.compiled import Compiler
-from lit_rl.accelerate.traced import Function
+from lit_rl.accelerate.recording import Function
 
 # Compiled results differ by rounding, so for a run to repeat they must begin at a fixed update.
 # These take about as long as compiling does, which goes on beside them.

@@ -17,9 +17,10 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 from torch import Tensor, fx
+from torch._inductor.cpp_builder import get_cpp_compiler
 
 from lit_rl.accelerate import adam, kernels
-from lit_rl.accelerate.traced import Function, record
+from lit_rl.accelerate.recording import Function, record
 from lit_rl.errors import UserError
 from lit_rl.files import replacing
 from lit_rl.worker import Worker
@@ -46,12 +47,11 @@ class Compiler:
         # The compiler lays out convolutions itself, and mistakes the layout of `kernels.convolve`.
         tuned = torch.backends.mkldnn.enabled and all(example.ndim <= 2 for example in examples)
         with torch.backends.mkldnn.flags(enabled=tuned, allow_tf32=None):
-            graph, held = record(function, examples, DECOMPOSITIONS)
-        for node in graph.graph.nodes:
-            node.meta.clear()
-        inputs = [*examples, *held]
+            recorded, held = record(function, examples, DECOMPOSITIONS)
+        graph, inputs = fx.GraphModule(torch.nn.Module(), recorded), [*examples, *held]
         path = _cache_path(graph, inputs)
         if not (path.exists() or path in self.builds):
+            _find_compiler()
             # Copied now, since training changes the weights while the job waits its turn.
             job = pickle.dumps((graph, inputs))
             self.builds[path] = self.worker.start(_build, job, path, torch.get_num_threads())
@@ -70,6 +70,19 @@ class Compiler:
     def stop(self) -> None:
         self.worker.stop()
         self.builds.clear()
+
+
+def _find_compiler() -> None:
+    """The build would take many seconds to miss it."""
+    try:
+        get_cpp_compiler()
+    except RuntimeError as error:
+        raise _failure(error) from error
+
+
+def _failure(error: RuntimeError) -> UserError:
+    cause = str(error).strip().splitlines()[0]
+    return UserError(f"model.compile needs a C++ compiler, and failed: {cause}")
 
 
 def _cache_path(graph: fx.GraphModule, inputs: list[Tensor]) -> Path:
@@ -98,5 +111,4 @@ def _build(job: bytes, path: Path, threads: int) -> None:
                     program, package_path=str(partial), inductor_configs=dict(OPTIONS)
                 )
         except RuntimeError as error:
-            cause = str(error).strip().splitlines()[0]
-            raise UserError(f"model.compile needs a C++ compiler, and failed: {cause}") from error
+            raise _failure(error) from error

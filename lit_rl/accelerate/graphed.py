@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from lit_rl.accelerate.reads import Untraceable
-from lit_rl.accelerate.traced import Function, traced
+from lit_rl.accelerate.recording import Function
+from lit_rl.accelerate.traced import traced
 
 
 def graphed(function: Function, examples: Sequence[Tensor]) -> Function:

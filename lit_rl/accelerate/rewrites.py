@@ -6,6 +6,8 @@ from operator import getitem
 import torch
 from torch import Tensor, fx
 
+from lit_rl.accelerate.recording import add_argument
+
 aten = torch.ops.aten
 
 # These are quicker to call than their `torch.ops.aten` namesakes, and take the same arguments.
@@ -35,9 +37,6 @@ FILLS = (aten.ones_like, aten.zeros_like, aten.new_zeros, aten.zeros, aten.scala
 
 def streamline(graph: fx.Graph, held: list[Tensor]) -> list[Tensor]:
     """`held` are its last arguments. Returns what they are now."""
-    for node in reversed(graph.nodes):
-        if getattr(node.target, "namespace", None) == "profiler":  # the optimizer's own marks
-            graph.erase_node(node)
     for node in graph.nodes:
         if (same := _same_as(node)) is not None:
             node.replace_all_uses_with(same)
@@ -52,12 +51,6 @@ def streamline(graph: fx.Graph, held: list[Tensor]) -> list[Tensor]:
     return held
 
 
-def add_argument(graph: fx.Graph) -> fx.Node:
-    arguments = graph.find_nodes(op="placeholder")
-    with graph.inserting_after(arguments[-1]):
-        return graph.placeholder(f"held_{len(arguments)}")
-
-
 def _same_as(node: fx.Node) -> fx.Node | None:
     """Autograd leaves many aliases, double transposes and views of sums, which change nothing."""
     source = next(iter(node.all_input_nodes), node)
@@ -67,7 +60,7 @@ def _same_as(node: fx.Node) -> fx.Node | None:
         return source.all_input_nodes[0]
     if node.target is aten.view.default and source.target is aten.sum.dim_IntList:
         alone = len(source.users) == 1 and source.args[1:] == ([0], True)
-        if alone and source.meta["tensor_meta"].shape[1:] == node.meta["tensor_meta"].shape:
+        if alone and source.meta["form"].shape[1:] == node.meta["form"].shape:
             source.args, source.meta = source.args[:2], node.meta
             return source
     return None
@@ -78,13 +71,13 @@ def _work_out_once(graph: fx.Graph, held: list[Tensor]) -> list[Tensor]:
     arguments = graph.find_nodes(op="placeholder")
     values = dict(zip(arguments[len(arguments) - len(held) :], held, strict=True))
     for node in list(graph.nodes):
-        sources, form = node.all_input_nodes, node.meta.get("tensor_meta")
+        sources, form = node.all_input_nodes, node.meta.get("form")
         if form and _is_view(node) and sources == [node.args[0]] and sources[0] in values:
             value = node.target(values[sources[0]], *node.args[1:], **node.kwargs)
         elif getattr(node.target, "overloadpacket", None) in FILLS and _is_only_read(node):
             fill = node.args[0] if node.target is aten.scalar_tensor.default else 0
-            device = node.meta["val"].device
-            value = torch.empty_strided(form.shape, form.stride, dtype=form.dtype, device=device)
+            shape, dtype, stride, device = form
+            value = torch.empty_strided(shape, stride, dtype=dtype, device=device)
             value.fill_(1 if node.target is aten.ones_like.default else fill)
         else:
             continue
@@ -112,14 +105,13 @@ def _is_only_read(node: fx.Node) -> bool:
 def _may_overwrite(node: fx.Node) -> bool:
     """Whether its first argument is like its result, and nothing else can see that memory."""
     source = node.args[0]
-    if not isinstance(source, fx.Node) or "tensor_meta" not in source.meta:
+    if not isinstance(source, fx.Node) or "form" not in source.meta:
         return False
-    given, made = (own.meta["tensor_meta"] for own in (source, node))
+    given, made = (own.meta["form"] for own in (source, node))
     while len(source.users) == 1 and _is_view(source):
         source = source.all_input_nodes[0]
     maker = source.all_input_nodes[0] if source.target is getitem else source
-    alike = (given.shape, given.dtype, given.stride) == (made.shape, made.dtype, made.stride)
-    return alike and len(source.users) == 1 and _makes_new_tensors(maker)
+    return given == made and len(source.users) == 1 and _makes_new_tensors(maker)
 
 
 def _call_quickly(node: fx.Node) -> None:

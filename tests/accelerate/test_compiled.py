@@ -12,8 +12,7 @@ from lit_rl.accelerate.compiled import Compiler
 from lit_rl.callbacks.base import BurstCallback
 from lit_rl.errors import UserError
 from tests.callbacks.test_saving import assert_same_run
-from tests.driving import MACHINE, AllTraced, curves, finish, fit, moved, saved, train
-from tests.forking import Forked
+from tests.driving import MACHINE, AllTraced, curves, fit, moved, refusal, saved, train
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
@@ -76,11 +75,16 @@ def test_machine_code_draws_the_noise_that_python_would():
     torch.testing.assert_close(drawn, blurred(x))
 
 
-def test_a_missing_compiler_is_named(monkeypatch):
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    _, said = finish(Forked(f"fit {MACHINE} --model.compile true --stop.steps 1"), 1)
+@pytest.fixture
+def _without_a_compiler():
+    with torch._inductor.config.patch({"cpp.cxx": ("no-such-compiler",)}):
+        yield
+
+
+@pytest.mark.usefixtures("_without_a_compiler")
+def test_a_missing_compiler_is_named(capsys):
+    said = refusal(capsys, f"fit {MACHINE} --model.compile true --stop.steps 1")
     assert "lit-rl fit: model.compile needs a C++ compiler" in said
-    assert "Traceback" not in said
 
 
 def test_code_that_cannot_be_traced_is_refused_with_the_cause():
@@ -133,9 +137,9 @@ def test_a_long_run_compiles_by_itself_and_resumes_exactly(monkeypatch, tmp_path
     assert_same_run(runs[1], Path("halves"))
 
 
+@pytest.mark.usefixtures("_without_a_compiler")
 def test_a_long_run_without_a_compiler_goes_on_as_it_was(monkeypatch):
     monkeypatch.setattr(choice, "LONG_RUN", 250)
-    monkeypatch.setenv("CXX", "no-such-compiler")
     runs = [fit(f"{LONG} --stop.steps 1200 {own}") for own in ("--model.compile false", "")]
     assert not moved(*(saved(run)["state_dict"] for run in runs))
 

@@ -262,7 +262,7 @@ def test_a_trace_has_no_call_that_does_nothing():
 
 
 def test_a_private_name_that_fails_leaves_the_eager_step(both_ways, monkeypatch):
-    monkeypatch.setattr("lit_rl.accelerate.traced.make_fx", None)
+    monkeypatch.setattr("lit_rl.accelerate.recording.disable_autocast_cache", None)
     assert both_ways(lambda: DQN("CartPole-v1", **SHORT)) == 0
 
 
