@@ -8,7 +8,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.driving import ROOT
+from tests.driving import ROOT, finish, free_port
 
 context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(["lit_rl.workflows.fit"])
@@ -17,9 +17,9 @@ context.set_forkserver_preload(["lit_rl.workflows.fit"])
 class Forked:
     """What the tests use of `Popen`. A test of imports, or of how Python exits, needs `start`."""
 
-    def __init__(self, command, before=None):
+    def __init__(self, command, before=None, **variables):
         ours, theirs = zip(context.Pipe(False), context.Pipe(False), strict=True)
-        variables = os.environ | {"PYTHONPATH": str(ROOT)}
+        variables = os.environ | {"PYTHONPATH": str(ROOT)} | variables
         arguments = shlex.split(command), variables, theirs, before
         self.process = context.Process(target=_main, args=arguments)
         self.process.start()
@@ -42,6 +42,18 @@ class Forked:
         said = [output.result(timeout) for output in self.outputs]  # until every rank has ended
         self.process.join(timeout)
         return said
+
+
+def on_two_ranks(command, code=0):
+    """Each is started as `torchrun` would. Left to itself, the first starts the second anew."""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    first, second = (Forked(command, LOCAL_RANK=rank, **meeting) for rank in "01")
+    try:
+        said = finish(first, code)
+        finish(second, code)
+    finally:
+        second.kill()
+    return said
 
 
 def _read(end):

@@ -13,7 +13,7 @@ from lit_rl.workflows.evaluate import evaluate
 from lit_rl.workflows.export import export
 from tests.callbacks.test_saving import assert_same_run
 from tests.driving import ROOT, curves, finish, fit, moved, saved, start
-from tests.forking import Forked
+from tests.forking import on_two_ranks
 from tests.workflows.test_ranks import DDP, DUMP, assert_equal_weights_from_different_experience
 
 SHORT = "--model.learning_starts 100 --trainer.enable_progress_bar false"
@@ -94,10 +94,10 @@ def test_each_resumes_exactly(config, half_log):
 @pytest.mark.parametrize("config", ["--config ddpg.yaml", ALL_THREE], ids=["agent", "all three"])
 def test_each_resumes_exactly_on_two_ranks(config, half_log):
     command = f"fit {config.replace('LOG', str(half_log))} {SHORT} {TOY} {DDP}"
-    finish(Forked(f"{command} {DUMP} --stop.steps 160 --folder whole"))
+    on_two_ranks(f"{command} {DUMP} --stop.steps 160 --folder whole")
     assert_equal_weights_from_different_experience()
-    finish(Forked(f"{command} --stop.steps 128 --folder halves"))
-    finish(Forked("fit --ckpt_path halves --stop.steps 160"))
+    on_two_ranks(f"{command} --stop.steps 128 --folder halves")
+    on_two_ranks("fit --ckpt_path halves --stop.steps 160")
     assert_same_run(Path("whole"), Path("halves"))
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,7 @@ PRECISIONS = ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed")
 KEEPING = "--model:keep"  # jsonargparse would drop every model key on a change of class
 
 
+@cache
 def _make_parser() -> ArgumentParser:
     parser = ArgumentParser(prog="lit-rl fit", exit_on_error=False, allow_abbrev=False)
     parser.add_argument("-c", "--config", action="config", help="A file, or a shipped name.")

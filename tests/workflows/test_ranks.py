@@ -10,7 +10,7 @@ from lightning import Callback
 
 from tests.callbacks.test_saving import assert_same_run, wait_for_episodes
 from tests.driving import CARTPOLE, MACHINE, finish, moved, rows, saved
-from tests.forking import Forked
+from tests.forking import Forked, on_two_ranks
 
 DDP = "--trainer.strategy ddp --trainer.devices 2 --trainer.accelerator cpu"
 DUMP = "--trainer.callbacks+=tests.workflows.test_ranks.DumpEachRank"
@@ -45,29 +45,29 @@ def test_weighted_dqn_trains_and_resumes_on_two_ranks():
     out, _ = finish(Forked(f"fit {CARTPOLE} {DDP} {DUMP} --stop.steps 800 --folder whole --json"))
     assert (json.loads(out)["steps"], json.loads(out)["updates"]) == (800, 150)
     assert_equal_weights_from_different_experience()
-    finish(Forked(f"fit {CARTPOLE} {DDP} --stop.steps 600 --folder halves"))
-    finish(Forked("fit --ckpt_path halves --stop.steps 800"))
+    on_two_ranks(f"fit {CARTPOLE} {DDP} --stop.steps 600 --folder halves")
+    on_two_ranks("fit --ckpt_path halves --stop.steps 800")
     assert_same_run(Path("whole"), Path("halves"))
     assert len(list(Path("halves/checkpoints").iterdir())) == 3  # best, last and one further rank
 
 
 def test_td3_shares_both_its_optimizers_steps_in_mixed_precision():
     agent = "--model TD3 --trainer.precision bf16-mixed"
-    finish(Forked(f"fit {MACHINE} {agent} {DDP} {DUMP} --stop.steps 260 --folder run"))
+    on_two_ranks(f"fit {MACHINE} {agent} {DDP} {DUMP} --stop.steps 260 --folder run")
     assert saved(Path("run"))["training"]["updates"] == 60
     assert_equal_weights_from_different_experience()
 
 
 def test_a_head_frozen_by_method_d_is_shared_again_online(half_log):
     pretrain = f"--pretrain.log {half_log} --pretrain.method D --pretrain.updates 40"
-    finish(Forked(f"fit {MACHINE} {DDP} {DUMP} {pretrain} --stop.steps 300 --folder run"))
+    on_two_ranks(f"fit {MACHINE} {DDP} {DUMP} {pretrain} --stop.steps 300 --folder run")
     assert saved(Path("run"))["training"]["updates"] == 40 + 40 + 100
     assert_equal_weights_from_different_experience()
 
 
 def test_returns_are_averaged_over_episodes_and_not_over_ranks():
-    out, _ = finish(
-        Forked(f"fit --model DQN --env.id tests.toys:ByRank-v0 {DDP} --stop.steps 8 --json")
+    out, _ = on_two_ranks(
+        f"fit --model DQN --env.id tests.toys:ByRank-v0 {DDP} --stop.steps 8 --json"
     )
     assert json.loads(out)["mean_return"] == 4
     assert [row["return"] for row in rows(Path(json.loads(out)["folder"]))] == [1, 3, 8]
@@ -75,7 +75,7 @@ def test_returns_are_averaged_over_episodes_and_not_over_ranks():
 
 def test_naf_goes_on_while_one_rank_has_seen_no_reward():
     rare = "--env.id tests.toys:RareByRank-v0 --model.learning_starts 20 --stop.steps 200"
-    finish(Forked(f"fit --model NAF {rare} {DDP} {DUMP} --folder run"))
+    on_two_ranks(f"fit --model NAF {rare} {DDP} {DUMP} --folder run")
     assert_equal_weights_from_different_experience()
     assert saved(Path("run"))["state_dict"]["units.factor"].item() == pytest.approx(1 / 50)
 
@@ -84,7 +84,7 @@ def test_only_contiguous_buffers_are_broadcast():
     """Gloo takes any, and NCCL does not. The pixels' scaling is laid out channels-last."""
     strict = "--trainer.callbacks+=tests.workflows.test_ranks.StrictAsNccl"
     small = "--env.num_envs 1 --model.learning_starts 20 --stop.steps 64 --model.replay_size 100"
-    finish(Forked(f"fit --config dqn_pong {small} --model.hidden [8] {DDP} {strict} --folder run"))
+    on_two_ranks(f"fit --config dqn_pong {small} --model.hidden [8] {DDP} {strict} --folder run")
     assert saved(Path("run"))["training"]["updates"] == 11
 
 
