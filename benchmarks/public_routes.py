@@ -10,10 +10,12 @@ from copy import deepcopy
 import torch
 import torch.nn.functional as F
 from clock import time_calls
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_rl.accelerate import kernels
 from lit_rl.accelerate.accelerator import Accelerator
 from lit_rl.accelerate.adam import Adam
+from lit_rl.accelerate.recording import record
 from lit_rl.networks.layers import Convolution
 from lit_rl.networks.mlp import MLP
 
@@ -51,6 +53,13 @@ def main() -> None:
     fused = torch.optim.Adam(network.parameters(), fused=True)
     eager = updating(network, fused)
     show("An update: traced, or eager", accelerated(False), lambda: eager(x))
+    update = updating(own := deepcopy(network), Adam(list(own.parameters())))
+    update(x)  # which makes Adam's state
+
+    def flat(x):
+        return [update(x)["loss"]]
+
+    show("Recording an update", lambda: record(flat, [x]), lambda: make_fx(flat)(x))
     by_torch = updating(network, fused, torch.compile(lambda x: network(x).square().mean()))
     show("An update: traced, or torch.compile", accelerated(False), lambda: by_torch(x))
     show("An update: compiled, or torch.compile", accelerated(True), lambda: by_torch(x))
