@@ -86,7 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("out", type=Path)
     parser.add_argument("--tasks", nargs="+", default=TASKS, choices=TASKS)
     parser.add_argument("--agents", nargs="+", default=AGENTS, choices=AGENTS)
-    parser.add_argument("--seeds", nargs="*", type=int, default=[31, 32, 33])
+    parser.add_argument("--seeds", nargs="*", type=int, default=[41, 42, 43])
     parser.add_argument("--workers", type=int, default=-1)
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)

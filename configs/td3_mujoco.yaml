@@ -9,6 +9,7 @@ model:
     batch_size: 128
     updates_per_step: 3
     policy_delay: 3
+    blur: 2
     tau: 0.03
     policy_tau: 0.01
     learning_starts: 2000

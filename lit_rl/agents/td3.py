@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -16,6 +17,7 @@ from lit_rl.replay.batch import Batch
 
 WARM_UP_NOISE = 0.7  # half ranges: about as wide as uniform actions
 NOISE_CUT = 2  # deviations
+MOST_BLUR = 1.0
 
 
 class TD3(ContinuousAgent):
@@ -24,24 +26,51 @@ class TD3(ContinuousAgent):
     Args:
         policy_delay: The critics' updates for each of μ's.
         target_noise: Blurs the next action in a target, so that μ cannot exploit a narrow peak.
+        blur: Noise on the readings that it learns from, times their number squared over the steps.
     """
 
+    blur: Tensor  # in the readings' deviations
+
     def __init__(
-        self, *args: Any, policy_delay: int = 2, target_noise: float = 0.2, **kwargs: Any
+        self,
+        *args: Any,
+        policy_delay: int = 2,
+        target_noise: float = 0.2,
+        blur: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
         require_positive("model", policy_delay=policy_delay)
-        require_not_negative("model", target_noise=target_noise)
+        require_not_negative("model", target_noise=target_noise, blur=blur)
 
     def build(self, interface: Interface) -> None:
         super().build(interface)
         form = self.sizes, len(self.middle), self.hparams.layer_norm, self.hparams.encoder
         self.critic = nn.ModuleList([ActionValue(*form), ActionValue(*form)])
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
+        self.register_buffer("blur", torch.zeros(()), persistent=False)
 
     @property
     def noise_scale(self) -> float:
         return super().noise_scale if self.calibrated else WARM_UP_NOISE
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self._set_blur()
+
+    def after_step(self, before: int, ended: np.ndarray) -> None:
+        super().after_step(before, ended)
+        self._set_blur()
+
+    def _set_blur(self) -> None:
+        """With many readings and few rows, the critics would know each row by its readings alone,
+        and never learn what its action did."""
+        if (blur := self.hparams["blur"]) and self.steps and not self.pretrained:
+            self.blur.fill_(min(MOST_BLUR, blur * self.sizes[0] ** 2 / self.steps))
+
+    def _blurred(self, obs: Tensor) -> Tensor:
+        state = self.scaler(obs)
+        return state.addcmul(torch.randn_like(state), self.blur) if self.hparams.blur else state
 
     def objectives(self) -> dict[str, Objective]:
         return {
@@ -54,7 +83,7 @@ class TD3(ContinuousAgent):
         return self.critic_loss(batch) + self.actor_loss(batch)
 
     def critic_loss(self, batch: Batch) -> LossOutput:
-        state, action = self.scaler(batch.obs), self.scaled(batch.action).clamp_(-1, 1)
+        state, action = self._blurred(batch.obs), self.scaled(batch.action).clamp_(-1, 1)
         errors = torch.stack([own(state, action) for own in self.critic]) - self.td_target(batch)
         loss = batch.mean(errors.square())
         return LossOutput(loss, errors.detach().abs().amax(0), {"loss/td": loss})
@@ -71,7 +100,7 @@ class TD3(ContinuousAgent):
     def actor_loss(self, batch: Batch) -> LossOutput:
         """Past a limit μ still gets the slope at the limit, and a pull back. With a tanh, a lever
         that had once gone to its end would have no gradient to leave it by."""
-        mu, critic = self.mu(state := self.scaler(batch.obs)), self.critic[0]
+        mu, critic = self.mu(state := self._blurred(batch.obs)), self.critic[0]
         beyond = (mu - mu.clamp(-1, 1)).detach()
         held = {name: weight.detach() for name, weight in critic.named_parameters()}
         value = functional_call(critic, held, (state, mu - beyond)).mean()

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from lit_rl import TD3
+from lit_rl.agents.starting import start_from
 from lit_rl.callbacks.phases import TetheredQ
 from lit_rl.callbacks.pretraining import Pretraining
 from lit_rl.workflows.evaluate import evaluate
@@ -50,6 +51,20 @@ def test_mu_climbs_the_first_critic_and_leaves_it_alone(mu, gradient):
     agent.actor_loss(batch).loss.backward()
     assert agent.mu.last.bias.grad.item() == pytest.approx(gradient)
     assert agent.critic[0].line.grad is None
+
+
+@pytest.mark.parametrize(("steps", "deviation"), [(10, 1), (90, 2 * 3**2 / 90)])
+def test_the_blur_of_readings_falls_with_the_steps(steps, deviation):
+    agent = train(TD3("Pendulum-v1", blur=2), steps)  # three readings, which count as 0 so far
+    assert agent._blurred(torch.ones(5000, 3)).std().item() == pytest.approx(deviation, rel=0.03)
+
+
+def test_a_trained_policy_goes_on_with_no_blur():
+    run = fit(f"{ON_MACHINE} --model.blur 2 --model.learning_starts 5 --stop.steps 10")
+    agent = TD3("tests.toys:Machine-v0", blur=2)
+    agent.connect()
+    start_from(agent, saved(run))
+    assert train(agent, 10).blur.item() == 0
 
 
 def test_it_learns_in_traces_with_mu_stepping_less_often():
