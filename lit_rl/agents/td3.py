@@ -18,6 +18,7 @@ from lit_rl.replay.batch import Batch
 WARM_UP_NOISE = 0.7  # half ranges: about as wide as uniform actions
 NOISE_CUT = 2  # deviations
 MOST_BLUR = 1.0
+FEW_READINGS = 32  # these need no blur, and did worse with it
 
 
 class TD3(ContinuousAgent):
@@ -26,7 +27,7 @@ class TD3(ContinuousAgent):
     Args:
         policy_delay: The critics' updates for each of μ's.
         target_noise: Blurs the next action in a target, so that μ cannot exploit a narrow peak.
-        blur: Noise on the readings that it learns from, times their number squared over the steps.
+        blur: Noise on the readings, if they are many: times their number squared, over the steps.
     """
 
     blur: Tensor  # in the readings' deviations
@@ -49,6 +50,7 @@ class TD3(ContinuousAgent):
         self.critic = nn.ModuleList([ActionValue(*form), ActionValue(*form)])
         self.critic_target = deepcopy(self.critic).requires_grad_(False)
         self.register_buffer("blur", torch.zeros(()), persistent=False)
+        self.blurs = self.hparams.blur > 0 and self.sizes[0] > FEW_READINGS
 
     @property
     def noise_scale(self) -> float:
@@ -65,12 +67,12 @@ class TD3(ContinuousAgent):
     def _set_blur(self) -> None:
         """With many readings and few rows, the critics would know each row by its readings alone,
         and never learn what its action did."""
-        if (blur := self.hparams["blur"]) and self.steps and not self.pretrained:
-            self.blur.fill_(min(MOST_BLUR, blur * self.sizes[0] ** 2 / self.steps))
+        if self.blurs and self.steps and not self.pretrained:
+            self.blur.fill_(min(MOST_BLUR, self.hparams.blur * self.sizes[0] ** 2 / self.steps))
 
     def _blurred(self, obs: Tensor) -> Tensor:
         state = self.scaler(obs)
-        return state.addcmul(torch.randn_like(state), self.blur) if self.hparams.blur else state
+        return state.addcmul(torch.randn_like(state), self.blur) if self.blurs else state
 
     def objectives(self) -> dict[str, Objective]:
         return {

@@ -1,6 +1,8 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import TransformObservation
 
 from lit_rl import TD3
 from lit_rl.agents.starting import start_from
@@ -53,17 +55,27 @@ def test_mu_climbs_the_first_critic_and_leaves_it_alone(mu, gradient):
     assert agent.critic[0].line.grad is None
 
 
-@pytest.mark.parametrize(("steps", "deviation"), [(10, 1), (90, 2 * 3**2 / 90)])
-def test_the_blur_of_readings_falls_with_the_steps(steps, deviation):
-    agent = train(TD3("Pendulum-v1", blur=2), steps)  # three readings, which count as 0 so far
-    assert agent._blurred(torch.ones(5000, 3)).std().item() == pytest.approx(deviation, rel=0.03)
+def with_readings(count):
+    space = gym.spaces.Box(-8, 8, (count,))
+    return TransformObservation(gym.make("Pendulum-v1"), lambda obs: np.resize(obs, count), space)
 
 
-def test_a_trained_policy_goes_on_with_no_blur():
-    run = fit(f"{ON_MACHINE} --model.blur 2 --model.learning_starts 5 --stop.steps 10")
-    agent = TD3("tests.toys:Machine-v0", blur=2)
+@pytest.mark.parametrize(
+    ("readings", "steps", "deviation"), [(40, 10, 1), (40, 80, 0.01 * 40**2 / 80), (32, 10, 0)]
+)
+def test_the_blur_of_many_readings_falls_with_the_steps(readings, steps, deviation):
+    agent = train(TD3(with_readings(readings), blur=0.01), steps)
+    seen = agent._blurred(torch.ones(500, readings))  # which count as 0 until the first update
+    assert seen.std().item() == pytest.approx(deviation, rel=0.03)
+
+
+def test_the_blur_is_traced_and_a_trained_policy_goes_on_without_it():
+    first = train(TD3(with_readings(40), blur=2, learning_starts=5), 60, AllTraced())
+    assert first.blur.item() == 1
+    first.trainer.save_checkpoint("first.ckpt")
+    agent = TD3(with_readings(40), blur=2)
     agent.connect()
-    start_from(agent, saved(run))
+    start_from(agent, torch.load("first.ckpt"))
     assert train(agent, 10).blur.item() == 0
 
 
