@@ -27,7 +27,7 @@ from lit_rl.worker import Worker
 
 DECOMPOSITIONS = adam.DECOMPOSITIONS | kernels.DECOMPOSITIONS
 OPTIONS = {
-    "fallback_random": True,  # its own normal draws are one at a time, and five times as slow
+    "fallback_random": True,  # its own normal draws are slow, and not those of the Python
     "pattern_matcher": False,  # which would put each bias back into its product
     "aot_inductor.enable_line_tables": False,
 }

@@ -1,6 +1,6 @@
 """Writing down the kernels that a function of tensors calls, as a graph.
 
-torch's `make_fx` does the same several times more slowly, for notes that only its compiler reads.
+torch's `make_fx` takes over ten times as long, making notes that only its compiler reads.
 """
 
 from collections.abc import Callable, Sequence
