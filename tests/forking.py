@@ -1,6 +1,5 @@
 """A command in a process of its own, which is spared the seconds of importing Lightning."""
 
-import multiprocessing
 import os
 import runpy
 import shlex
@@ -8,10 +7,8 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from lit_rl.workflows.studies.processes import _context as context  # a process has one fork server
 from tests.driving import ROOT, finish, free_port
-
-context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(["lit_rl.workflows.fit"])
 
 
 class Forked:
@@ -44,13 +41,13 @@ class Forked:
         return said
 
 
-def on_two_ranks(command, code=0):
+def on_two_ranks(command):
     """Each is started as `torchrun` would. Left to itself, the first starts the second anew."""
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     first, second = (Forked(command, LOCAL_RANK=rank, **meeting) for rank in "01")
     try:
-        said = finish(first, code)
-        finish(second, code)
+        said = finish(first)
+        finish(second)
     finally:
         second.kill()
     return said

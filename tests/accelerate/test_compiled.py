@@ -85,6 +85,7 @@ def _without_a_compiler():
 def test_a_missing_compiler_is_named(capsys):
     said = refusal(capsys, f"fit {MACHINE} --model.compile true --stop.steps 1")
     assert "lit-rl fit: model.compile needs a C++ compiler" in said
+    assert "Traceback" not in said
 
 
 def test_code_that_cannot_be_traced_is_refused_with_the_cause():
