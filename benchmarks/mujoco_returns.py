@@ -1,6 +1,6 @@
 """TD3 beside Stable-Baselines3's SAC and TD3, by return and time after 50,000 steps of MuJoCo.
 
-python benchmarks/mujoco_returns.py OUT [--tasks Hopper ...] [--seeds 31 ...] [--agents ours ...]
+python benchmarks/mujoco_returns.py OUT [--tasks Hopper ...] [--seeds 41 ...] [--agents ours ...]
 
 Needs the `benchmarks` extra. Each run has one thread, and is scored on the same ten starts without
 noise. It is kept in OUT, so a study that is stopped goes on.
